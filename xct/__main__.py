@@ -1,0 +1,3 @@
+from xct.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The jobs that xct does, one module to a verb. They are exported from `xct`."""

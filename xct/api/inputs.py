@@ -1,0 +1,89 @@
+"""Turns what the user names into the scan that is reconstructed."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from xct import io, memory, simulation
+from xct.errors import XctError
+from xct.ops.resize import resize_volume
+from xct.phantoms import phantom
+from xct.prep.air import without_air
+from xct.prep.sense import with_fitting_sense
+from xct.recipe import ScanSettings
+from xct.scan import Scan
+from xct.volume import Grid, Volume
+
+Source = str | Path | Scan | Volume | None
+WATER = 0.02  # 1/mm, near 60 keV
+
+
+def label(source: Source) -> str:
+    if isinstance(source, Scan | Volume):
+        return type(source).__name__.lower()
+    return "phantom" if source is None else str(source)
+
+
+def load(source: Source, size: int | None = None) -> Scan | Volume:
+    """Read a source, correcting a scan whose format leaves the air level and the sense of rotation open."""
+    if isinstance(source, Scan | Volume):
+        return source
+    kind, _, name = label(source).partition(":")
+    if kind == "phantom" and not (source and Path(source).exists()):
+        return phantom(name or "head", size or 256)
+    path = Path(label(source)).expanduser()
+    found = io.read(path)
+    if isinstance(found, Scan) and path.suffix.lower() == ".npz":
+        return with_fitting_sense(without_air(found))
+    return found
+
+
+def is_hounsfield(volume: Volume) -> bool:
+    """Air is -1000 HU, and nothing else that xct reads is much below 0."""
+    return bool(np.mean(volume.values < -500) > 0.001)
+
+
+def attenuation(volume: Volume) -> Volume:
+    """Convert Hounsfield units, and leave anything else alone."""
+    if not is_hounsfield(volume):
+        return volume
+    return replace(volume, values=np.maximum(WATER * (1 + volume.values / 1000), 0), peak=None)
+
+
+def _resized(volume: Volume, size: int | None) -> Volume:
+    if size is None or size == max(volume.grid.shape):
+        return volume
+    grid = volume.grid.resized(size)
+    memory.require(10 * grid.voxels, f"A grid of {grid}", "Choose a smaller --size.")
+    return replace(volume, values=resize_volume(torch.from_numpy(volume.values), grid.shape).numpy(), grid=grid)
+
+
+def scan_of_volume(volume: Volume, settings: ScanSettings, beam: simulation.Beam = "cone", degrees: float = 360) -> Scan:
+    converted = attenuation(volume)
+    notes = () if converted is volume else (f"Read the values as Hounsfield units, with water at {WATER} /mm.",)
+    volume = _resized(converted, settings.size)
+    shift = np.eye(4)
+    shift[:3, 3] = volume.grid.center
+    centred = Grid(volume.grid.shape, volume.grid.spacing)
+    volume = replace(volume, grid=centred, placement=volume.placement @ shift)
+    geometry = simulation.geometry_for(volume.grid, settings.views or simulation.DEFAULT_VIEWS, beam, degrees)
+    scan = simulation.simulate(volume, geometry, settings.photons, settings.noise_seed)
+    scan.notes = (*notes, *scan.notes)
+    return scan
+
+
+def prepare(source: Source, settings: ScanSettings) -> Scan:
+    """Simulate a volume, or thin a scan."""
+    scan = load(source, settings.size)
+    if isinstance(scan, Volume):
+        return scan_of_volume(scan, settings)
+    if not scan.projections.max() > 0:
+        raise XctError(f"{label(source)} has no positive value. Store -log(I / I0), in which matter is positive.")
+    if settings.views:
+        scan = scan.thinned(settings.views)
+    if settings.size:
+        reference = scan.reference and _resized(scan.reference, settings.size)
+        scan = scan.but(grid=scan.grid.resized(settings.size), reference=reference)
+    return scan

@@ -1,0 +1,134 @@
+"""Reconstruct a scan, score it and store the run."""
+
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from xct import memory, metrics, preview, registry, run
+from xct import recipe as recipes
+from xct.api import inputs
+from xct.api.info import machine
+from xct.errors import XctError
+from xct.method import MethodSpec, Reconstruction
+from xct.progress import Progress, on_interrupt
+from xct.scan import Scan
+from xct.solvers.fdk import fdk, is_circular
+from xct.volume import Volume
+
+DEFAULT_METHOD = "r2-gaussian"
+
+
+def _find_recipe(recipe: str | Path | None, method: str | None) -> recipes.Recipe:
+    if recipe is None:
+        return recipes.Recipe()
+    named = recipes.named_recipes(registry.find(method or DEFAULT_METHOD)[1])
+    path = named.get(str(recipe), Path(recipe))
+    if not path.exists():
+        raise XctError(f"There is no recipe {str(recipe)!r}. Give {' or '.join([*named, 'the path of a TOML file'])}.")
+    found = recipes.read(path / "recipe.toml" if path.is_dir() else path)
+    if method and found.method and registry.find(found.method)[0] != registry.find(method)[0]:
+        raise XctError(f"{recipe} is a recipe for {found.method}, not {method}. Run `xct recon {found.method}`.")
+    return found
+
+
+def _check_memory(scan: Scan, name: str, spec: MethodSpec) -> None:
+    # Scoring and saving hold the result, FDK's and two copies, whatever the method needed.
+    needed = 4 * (max(spec.volumes, 4) * scan.grid.voxels + spec.images * scan.projections.size)
+    memory.require(needed, f"{name} on {scan.grid}", "Choose a coarser grid with --size, or fewer --views.")
+
+
+def _judge(scan: Scan, name: str, result: Reconstruction) -> tuple[dict[str, dict[str, float]], dict[str, np.ndarray]]:
+    """Scores of the result, its stages and FDK, by name; and the volumes to show, by caption."""
+    volumes = {name: result.values, **result.stages}
+    if name != "fdk" and is_circular(scan.geometry):
+        volumes["fdk"] = fdk(scan).numpy()
+    scores = {key: metrics.score(scan, values) for key, values in volumes.items()}
+    shown = {
+        key + (f"   {scores[key]['psnr']:.1f} dB" if "psnr" in scores[key] else ""): values
+        for key, values in volumes.items()
+        if key not in result.stages
+    }
+    return scores, shown | ({"reference": scan.reference.values} if scan.reference else {})
+
+
+def recon(
+    method: str | None = None,
+    source: inputs.Source = None,
+    *,
+    output: str | Path | None = None,
+    overwrite: bool = False,
+    recipe: str | Path | None = None,
+    progress: Progress | None = None,
+    **settings: Any,
+) -> run.Run:
+    """Reconstruct a scan. Ctrl-C ends the work early and returns the result so far, marked `interrupted`.
+
+    Args:
+        method: A name from `xct.methods()`. None takes the recipe's, or else the best for the scan.
+        source: A scan, a volume to simulate a scan of, or the path of either. None is the built-in phantom.
+        output: A folder for the run. None writes nothing.
+        recipe: The name of one of the method's recipes, or a TOML file.
+        settings: `views`, `size`, `photons`, `noise_seed` and the method's own. They override the recipe.
+    """
+    started, progress = time.perf_counter(), progress or Progress()
+    chosen = _find_recipe(recipe, method)
+    name, spec = registry.find(method or chosen.method or DEFAULT_METHOD)
+    for_scan = {key: settings.pop(key) for key in recipes.ScanSettings.model_fields if key in settings}
+    scan_settings = recipes.validate(recipes.ScanSettings, chosen.scan, for_scan)
+    method_settings = recipes.validate(spec.settings, chosen.settings, settings)
+    if output is not None:
+        run.check_free(Path(output), overwrite)
+
+    scan = inputs.prepare(source, scan_settings)
+    _check_memory(scan, name, spec)
+    if output is not None:
+        run.check_free(Path(output), overwrite, needed=9 * scan.grid.voxels)
+    for note in (*scan.notes, f"{name}: {scan.geometry} to {scan.grid}."):
+        progress.note(note)
+
+    def stop() -> None:
+        if progress.stopped:
+            raise KeyboardInterrupt
+        progress.stopped = True
+
+    loaded = time.perf_counter()
+    with on_interrupt(stop):
+        result = spec.reconstruct(Scan(scan.projections, scan.geometry, scan.grid), method_settings, progress)
+    solved = time.perf_counter()
+
+    with on_interrupt(lambda: None):  # the work is done, and keeping it takes a moment
+        if not np.isfinite(result.values).all():
+            raise XctError(f"{name} diverged to NaN. Go back to its default settings.")
+        volume = Volume(result.values, scan.grid, scan.reference.placement if scan.reference else np.eye(4))
+        scores, shown = _judge(scan, name, result)
+        record = {
+            "method": name,
+            "input": inputs.label(source),
+            "views": len(scan.geometry),
+            "grid": asdict(scan.grid),
+            "notes": list(scan.notes),
+            "interrupted": progress.stopped,
+            "scores": scores.pop(name),
+            "other_scores": scores,
+            "peak": scan.reference and scan.reference.full_scale,
+            "seconds": {"load": loaded - started, "solve": solved - loaded, "score": time.perf_counter() - solved},
+            "details": result.details,
+            **machine(),
+        }
+        text = recipes.dumps(name, scan_settings, method_settings)
+        finished = run.Run(volume, record, text, preview.draw(shown, scan.grid), result.model, result.stages)
+        if output is not None:
+            _save(finished, Path(output), overwrite)
+    return finished
+
+
+def _save(finished: run.Run, folder: Path, overwrite: bool) -> None:
+    """If another run took the folder meanwhile, save beside it."""
+    try:
+        run.check_free(folder, overwrite)
+    except XctError:
+        folder = run.fresh_folder(folder.absolute())
+    finished.save(folder, overwrite)

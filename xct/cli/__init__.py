@@ -1,0 +1,32 @@
+"""The command line: a thin layer over `xct.api`. Each verb imports its job when it runs, so that help is quick."""
+
+import sys
+
+import typer
+
+from xct.cli import evaluate, info, methods, recon, simulate
+from xct.errors import XctError
+
+app = typer.Typer(
+    help="Turn a few X-ray images into a 3D volume. Try: xct recon r2gs --views 25",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("recon", cls=recon.ReconCommand)(recon.command)
+app.command("simulate")(simulate.command)
+app.command("eval")(evaluate.command)
+app.command("info")(info.command)
+app.command("methods")(methods.command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="xct")
+    except XctError as error:
+        sys.exit(f"Error: {error}")
+    except MemoryError:
+        sys.exit("Error: The machine ran out of memory. Choose a coarser grid with --size, or fewer --views.")
+    except OSError as error:
+        sys.exit(f"Error: {error}. Check the path, its permissions and the free space.")

@@ -1,0 +1,88 @@
+"""Draws on the terminal. Progress goes to stderr and results to stdout; users' text is never read as markup."""
+
+import json
+from typing import TYPE_CHECKING, Any
+
+from rich import progress as bars
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from xct.progress import Progress
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+out = Console(markup=False, highlight=False, emoji=False)
+err = Console(stderr=True, markup=False, highlight=False, emoji=False)
+
+
+class TerminalProgress(Progress):
+    def __init__(self) -> None:
+        super().__init__()
+        self.bars = bars.Progress(
+            bars.TextColumn("{task.description}", markup=False),
+            bars.BarColumn(),
+            bars.MofNCompleteColumn(),
+            bars.TimeRemainingColumn(elapsed_when_finished=True),
+            console=err,
+            refresh_per_second=4,
+        )
+        self._tasks: dict[str, bars.TaskID] = {}
+
+    def note(self, text: str) -> None:
+        err.print(text, soft_wrap=True)
+
+    def advance(self, stage: str, done: int, total: int) -> None:
+        if stage not in self._tasks:
+            self.bars.start()
+            self._tasks[stage] = self.bars.add_task(stage, total=total)
+        self.bars.update(self._tasks[stage], completed=done, total=total)
+
+    def close(self) -> None:
+        if self._tasks:
+            self.bars.stop()
+
+
+def _plain(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{key} {_plain(item)}" for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return ("\n" if all(isinstance(item, str) for item in value) else ", ").join(map(_plain, value))
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return f"{value:.5g}" if isinstance(value, float) else str(value)
+
+
+def show_facts(facts: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(facts, indent=2))
+        return
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold")
+    table.add_column(overflow="fold")
+    for key, value in facts.items():
+        if value not in (None, [], {}):
+            table.add_row(key, _plain(value))
+    out.print(table)
+
+
+def show_scores(scores: dict[str, dict[str, float]]) -> None:
+    known = {"psnr": ("PSNR", "{:.2f} dB"), "ssim": ("SSIM", "{:.4f}"), "unused_view_psnr": ("PSNR of unused views", "{:.2f} dB")}
+    columns = {key: known[key] for key in next(iter(scores.values()))}
+    if columns:
+        table = Table("", *(title for title, _ in columns.values()), box=None)
+        for name, row in scores.items():
+            table.add_row(name, *(form.format(row[key]) for key, (_, form) in columns.items()))
+        out.print(table)
+
+
+def show_picture(picture: "Image") -> None:
+    """Two grey pixels to a character cell, on terminals that can."""
+    if out.color_system not in ("256", "truecolor") or not out.encoding.startswith("utf"):
+        return
+    width = min(out.width, 96, 32 * picture.width // picture.height)
+    small = picture.resize((width, 2 * max(round(width * picture.height / picture.width / 2), 1)))
+    grey = [f"rgb({value},{value},{value})" for value in small.tobytes()]
+    for row in range(0, len(grey), 2 * width):
+        out.print(Text.assemble(*(("▀", f"{grey[at]} on {grey[at + width]}") for at in range(row, row + width))))

@@ -1,0 +1,11 @@
+"""Options that several verbs share."""
+
+from typing import Annotated
+
+from typer import Option
+
+Views = Annotated[int | None, Option(help="Views to keep of a scan (default: all) or to simulate (default: 25).")]
+Size = Annotated[int | None, Option(help="Voxels along the longest axis of the grid.")]
+Photons = Annotated[float | None, Option(help="Simulated photons a pixel (default: 1e5); 0 for no noise.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result in the output folder.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]

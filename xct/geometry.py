@@ -1,0 +1,214 @@
+"""Where the rays of a scan go: four vectors for each view."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from xct.errors import XctError
+from xct.volume import Grid
+
+_VECTORS = ("source", "center", "u", "v")
+
+
+def dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return (a * b).sum(-1)
+
+
+def norm(vectors: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(vectors, axis=-1)
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    """Vectors [view, 3] in mm, in a right-handed frame fixed to the object.
+
+    Pixel (r, c) lies at `center + (c - (cols - 1) / 2) * u + (r - (rows - 1) / 2) * v`. If `is_parallel`, `source`
+    holds the direction of the rays.
+    """
+
+    source: np.ndarray
+    center: np.ndarray
+    u: np.ndarray
+    v: np.ndarray
+    rows: int
+    cols: int
+    is_parallel: bool = False
+
+    def __post_init__(self) -> None:
+        for name in _VECTORS:
+            vectors = np.asarray(getattr(self, name), float)
+            object.__setattr__(self, name, vectors)
+            if vectors.shape != (len(self.source), 3) or not vectors.size or not np.isfinite(vectors).all():
+                raise XctError(f"The geometry's {name} is not three finite numbers a view. Check angles and distances.")
+        if min(self.rows, self.cols) < 1:
+            raise XctError(f"The detector has {self.rows}×{self.cols} pixels. Give it at least one row and column.")
+        volume = dot(np.cross(self.u, self.v), self.beam)
+        if not (np.abs(volume) > 1e-6 * norm(self.u) * norm(self.v) * norm(self.beam)).all():
+            raise XctError("The rays do not cross the detector. Check the source position and the pixel steps u and v.")
+
+    @classmethod
+    def cone(
+        cls,
+        angles: ArrayLike,
+        *,
+        source_to_axis: float,
+        source_to_detector: float,
+        shape: tuple[int, int],
+        pixel: ArrayLike,
+        offset: ArrayLike = 0.0,
+    ) -> "Geometry":
+        """A circular scan about z. At angle 0 the source is on +x, columns run along +y and rows along -z.
+
+        Args:
+            angles: Radians, anticlockwise seen from +z.
+            shape: Rows and columns.
+            pixel: Width and height of a pixel, or one number for both.
+            offset: How far the detector's centre is moved along its columns' direction, and up.
+        """
+        if not 0 < source_to_axis <= source_to_detector:
+            raise XctError(
+                f"The source is {source_to_axis:g} from the axis and {source_to_detector:g} from the detector. "
+                "Both must be positive and the detector's the larger: check whether they are swapped."
+            )
+        flat = cls.parallel(angles, shape=shape, pixel=pixel, offset=offset)
+        center = flat.center + (source_to_detector - source_to_axis) * flat.source
+        return replace(flat, source=-source_to_axis * flat.source, center=center, is_parallel=False)
+
+    @classmethod
+    def fan(
+        cls,
+        angles: ArrayLike,
+        *,
+        source_to_axis: float,
+        source_to_detector: float,
+        cols: int,
+        pixel: float,
+        offset: float = 0.0,
+    ) -> "Geometry":
+        """A cone-beam scan with one detector row."""
+        return cls.cone(
+            angles,
+            source_to_axis=source_to_axis,
+            source_to_detector=source_to_detector,
+            shape=(1, cols),
+            pixel=pixel,
+            offset=(offset, 0.0),
+        )
+
+    @classmethod
+    def parallel(
+        cls, angles: ArrayLike, *, shape: tuple[int, int], pixel: ArrayLike, offset: ArrayLike = 0.0
+    ) -> "Geometry":
+        """As `cone`, with the source infinitely far away."""
+        (width, height), (sideways, upwards) = np.broadcast_to(pixel, 2), np.broadcast_to(offset, 2)
+        if not (width > 0 and height > 0):
+            raise XctError(f"The detector's pixels measure {width:g}×{height:g}. Give positive sizes.")
+        turn = np.atleast_1d(np.asarray(angles, float))
+        if turn.ndim != 1 or not np.isfinite(turn).all():
+            raise XctError("The angles are not one finite number for each view. Check them for NaN.")
+        cos, sin, zero = np.cos(turn), np.sin(turn), np.zeros_like(turn)
+        across, up = np.stack([-sin, cos, zero], 1), np.stack([zero, zero, zero + 1], 1)
+        direction = np.stack([-cos, -sin, zero], 1)
+        return cls(direction, sideways * across + upwards * up, width * across, -height * up, *shape, True)
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def __getitem__(self, views: ArrayLike | slice) -> "Geometry":
+        index = np.atleast_1d(np.arange(len(self))[views])  # type: ignore[index]
+        return replace(self, **{name: getattr(self, name)[index] for name in _VECTORS})
+
+    def __str__(self) -> str:
+        beam = "parallel" if self.is_parallel else "fan" if self.rows == 1 else "cone"
+        return f"{len(self)} {beam}-beam views of {self.rows}×{self.cols} pixels"
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """Views, rows and columns."""
+        return len(self), self.rows, self.cols
+
+    @property
+    def beam(self) -> np.ndarray:
+        """A vector along the ray to the detector's centre."""
+        return self.source if self.is_parallel else self.center - self.source
+
+    @property
+    def corner(self) -> np.ndarray:
+        """Centre of pixel (0, 0)."""
+        return self.center - (self.cols - 1) / 2 * self.u - (self.rows - 1) / 2 * self.v
+
+    @property
+    def normal(self) -> np.ndarray:
+        """The detector's unit normal, pointing away from the source."""
+        normal = np.cross(self.u, self.v)
+        return normal * (np.sign(dot(normal, self.beam)) / norm(normal))[:, None]
+
+    @property
+    def angles(self) -> np.ndarray:
+        """Where each view looks from, in radians about z, between 0 and 2π."""
+        towards = -self.source if self.is_parallel else self.source
+        return np.round(np.arctan2(towards[:, 1], towards[:, 0]), 6) % (2 * np.pi)
+
+    @property
+    def is_upright(self) -> bool:
+        """Whether every detector column is parallel to z."""
+        return bool((norm(self.v[:, :2]) <= 1e-7 * norm(self.v)).all())
+
+    def rays(self) -> tuple[np.ndarray, np.ndarray]:
+        """A point on each pixel's ray, and its unit direction: both [view, row, col, 3]."""
+        corner, u, v, source = (vector[:, None, None] for vector in (self.corner, self.u, self.v, self.source))
+        pixels = corner + np.arange(self.cols)[:, None] * u + np.arange(self.rows)[:, None, None] * v
+        directions = np.broadcast_to(source, pixels.shape) if self.is_parallel else pixels - source
+        return pixels, directions / norm(directions)[..., None]
+
+    def cameras(self) -> np.ndarray:
+        """Matrices [view, 3, 4] that take (x, y, z, 1) to (col * depth, row * depth, depth).
+
+        Depth is mm from the source along the detector's normal, or 1 for a parallel beam.
+        """
+        start = self.corner if self.is_parallel else self.source
+        third = self.source if self.is_parallel else self.corner - self.source
+        inverse = np.linalg.inv(np.stack([self.u, self.v, third], 2))
+        matrices = np.concatenate([inverse, -inverse @ start[..., None]], 2)
+        if self.is_parallel:
+            matrices[:, 2] = (0, 0, 0, 1)
+            return matrices
+        return matrices * dot(self.beam, self.normal)[:, None, None]
+
+    def pixel_at(self, point: ArrayLike) -> tuple[float, float]:
+        """Width and height of a pixel's shadow at a point, in mm, as a median over views."""
+        depth = self.cameras()[:, 2] @ np.append(point, 1)
+        shrink = depth if self.is_parallel else depth / dot(self.beam, self.normal)
+        return float(np.median(norm(self.u) * shrink)), float(np.median(norm(self.v) * shrink))
+
+    def scaled(self, factor: float) -> "Geometry":
+        """The same scan with every length multiplied."""
+        return replace(self, **{name: getattr(self, name) * factor for name in _VECTORS})
+
+    def resized(self, rows: int, cols: int) -> "Geometry":
+        """The same detector, divided into other pixels."""
+        return replace(self, u=self.u * self.cols / cols, v=self.v * self.rows / rows, rows=rows, cols=cols)
+
+    def default_grid(self) -> Grid:
+        """The box around what the detector sees at the z axis, in voxels the size of a pixel there."""
+        width, height = self.pixel_at((0, 0, np.mean(self.center[:, 2])))
+        if not width > 0:
+            raise XctError("The z axis lies behind the source. Centre the geometry on the object, or give a grid.")
+        eye = self.center if self.is_parallel else self.source
+        closest = -dot(eye[:, :2], self.beam[:, :2]) / np.maximum(dot(self.beam[:, :2], self.beam[:, :2]), 1e-300)
+        seen = eye + closest[:, None] * self.beam
+        side = self.cols + round(2 * norm(seen[:, :2]).max() / width)
+        low, high = seen[:, 2].min(), seen[:, 2].max()
+        return Grid((side, side, self.rows + round((high - low) / height)), (width, width, height), (0, 0, (low + high) / 2))
+
+    def check(self, grid: Grid) -> None:
+        """Raise unless the grid lies in front of every source, and some view sees it."""
+        landed = self.cameras() @ np.vstack([grid.corners.T, np.ones(8)])
+        if landed[:, 2].min() <= 0:
+            raise XctError(
+                f"The source passes through the volume ({grid}). Check that all lengths are in the same unit."
+            )
+        at = landed[:, :2] / landed[:, 2:]
+        if not ((at.max(2) > -0.5) & (at.min(2) < (self.cols - 0.5, self.rows - 0.5))).all(1).any():
+            raise XctError("No view sees the volume. Check the offsets of the detector and of the volume.")

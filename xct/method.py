@@ -1,0 +1,63 @@
+"""What a plugin gives xct. Importing this loads no torch."""
+
+from dataclasses import dataclass, field
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from xct.progress import Progress
+    from xct.scan import Scan
+
+
+class Settings(BaseModel):
+    """A method's settings. The fields are its recipe's keys; those made by `flag` are also command-line options."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+def flag(default: Any, description: str, **limits: Any) -> Any:
+    """A setting that is chosen often enough to have its own option."""
+    return Field(default, description=description, json_schema_extra={"flag": True}, **limits)
+
+
+@dataclass
+class Reconstruction:
+    """What a method returns.
+
+    Attributes:
+        values: Attenuation in 1/mm, [x, y, z], on the scan's grid.
+        model: Arrays to store as `model.safetensors`.
+        stages: Earlier volumes worth keeping, by name. Each is scored and stored.
+        details: Figures for `run.json`.
+    """
+
+    values: "np.ndarray"
+    model: "dict[str, np.ndarray]" = field(default_factory=dict)
+    stages: "dict[str, np.ndarray]" = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class MethodSpec:
+    """The object that an `xct.methods` entry point names.
+
+    Attributes:
+        run: "module:function" of `(scan, settings, progress) -> Reconstruction`, imported when it is chosen.
+        recipes: "package:folder" that holds the method's named recipes.
+        volumes, images: Peak memory, in float32 copies of the volume and of the projections.
+    """
+
+    summary: str
+    settings: type[Settings]
+    run: str
+    aliases: tuple[str, ...] = ()
+    recipes: str | None = None
+    volumes: float = 2
+    images: float = 2
+
+    def reconstruct(self, scan: "Scan", settings: Settings, progress: "Progress") -> Reconstruction:
+        return resolve_name(self.run)(scan, settings, progress)

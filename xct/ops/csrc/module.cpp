@@ -1,0 +1,73 @@
+// The core's CPU kernels, as Python sees them.
+#include "binding.h"
+#include "projector.h"
+#include "smear.h"
+#include "ssim.h"
+
+using namespace xct;
+
+namespace {
+
+using Spacing = std::array<float, 3>;
+
+// How many of base, avx2 and avx512 this processor runs.
+int instruction_sets() {
+#ifdef __x86_64__
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return 1;
+    const bool wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+                      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+    return wide ? 3 : 2;
+#else
+    return 1;
+#endif
+}
+
+Lattice lattice(const Array<3>& volume, Spacing spacing = {}) {
+    return {{int(volume.shape(0)), int(volume.shape(1)), int(volume.shape(2))}, {spacing[0], spacing[1], spacing[2]}};
+}
+
+Detector detector(const Array<3, double>& views, const Array<3>& images) {
+    return {reinterpret_cast<const View*>(views.data()), int(images.shape(0)), int(images.shape(1)), int(images.shape(2))};
+}
+
+// A `group` of 0 traces ray by ray.
+void project(Array<3> volume, Array<3> images, Array<3, double> views, Spacing spacing, int group, int threads) {
+    const Lattice grid = lattice(volume, spacing);
+    if (group) project_upright(volume.data(), grid, detector(views, images), group, images.data(), threads);
+    else project_rays(volume.data(), grid, detector(views, images), images.data(), threads);
+}
+
+void adjoint(Array<3> volume, Array<3> images, Array<3, double> views, Spacing spacing, int group, int threads) {
+    const Lattice grid = lattice(volume, spacing);
+    if (group) adjoint_upright(images.data(), grid, detector(views, images), group, volume.data(), threads);
+    else adjoint_rays(images.data(), grid, detector(views, images), volume.data(), threads);
+}
+
+void smear(Array<3> volume, Array<3> images, Array<3> cameras, bool upright, bool by_depth, float floor, int threads) {
+    const Smear job{images.data(), reinterpret_cast<const Camera*>(cameras.data()), int(images.shape(0)),
+                    int(images.shape(1)), int(images.shape(2)), upright, by_depth};
+    job.into(volume.data(), lattice(volume).size, floor, threads);
+}
+
+void ssim_each(Array<3> x, Array<3> y, Array<1> out, int threads) {
+    const int64_t rows = x.shape(1), cols = x.shape(2);
+    parallel_for(x.shape(0), threads, [&](int64_t n) {
+        out(n) = ssim(x.data() + n * rows * cols, y.data() + n * rows * cols, rows, cols, 0, nullptr, 1);
+    });
+}
+
+double image_loss_gradient(Array<2> x, Array<2> y, float weight, Array<2> gradient, int threads) {
+    return ssim(x.data(), y.data(), x.shape(0), x.shape(1), weight, gradient.data(), threads);
+}
+
+}  // namespace
+
+XCT_KERNELS(module) {
+    module.attr("LANES") = W;
+    define(module, "instruction_sets", instruction_sets);
+    define(module, "project", project);
+    define(module, "adjoint", adjoint);
+    define(module, "smear", smear);
+    define(module, "ssim_each", ssim_each);
+    define(module, "image_loss_gradient", image_loss_gradient);
+}

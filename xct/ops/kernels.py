@@ -1,0 +1,66 @@
+"""Loads the compiled kernels that suit this processor, and makes their buffers."""
+
+import math
+import os
+from collections.abc import Sequence
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from xct.errors import XctError
+
+
+def supported() -> tuple[str, ...]:
+    """The instruction sets that this processor runs, widest last."""
+    return ("base", "avx2", "avx512")[: import_module("xct.ops._cpu_base").instruction_sets()]
+
+
+def instruction_set() -> str:
+    """The widest that is supported, unless XCT_SIMD names another."""
+    name = os.environ.get("XCT_SIMD") or supported()[-1]
+    if name not in supported():
+        raise XctError(f"XCT_SIMD is {name!r}. On this processor, unset it or use one of {', '.join(supported())}.")
+    return name
+
+
+class Kernels:
+    """A package's compiled functions, with torch's thread count as their last argument."""
+
+    def __init__(self, package: str) -> None:
+        self._module = import_module(f"{package}._cpu_{instruction_set()}")
+
+    def __getattr__(self, name: str) -> Any:
+        function = getattr(self._module, name)
+        return lambda *arguments: function(*arguments, torch.get_num_threads())
+
+
+@cache
+def load(package: str = "xct.ops") -> Kernels:
+    return Kernels(package)
+
+
+def zeros(shape: Sequence[int]) -> Tensor:
+    """Float32 zeros on a cache line. NumPy asks for huge pages, which makes a fresh volume several times cheaper."""
+    count = math.prod(shape)
+    block = np.zeros(count + 16, np.float32)
+    start = -block.ctypes.data % 64 // 4
+    return torch.from_numpy(block[start : start + count].reshape(shape))
+
+
+def by_column(images: Tensor) -> Tensor:
+    """The same images, stored column by column as the kernels read them. Elementwise results keep that layout."""
+    return images if images.mT.is_contiguous() else zeros(images.mT.shape).mT.copy_(images)
+
+
+def runs_compiled(tensor: Tensor) -> bool:
+    """Whether the kernels take this tensor. Other devices and precisions use the PyTorch twins."""
+    return tensor.device.type == "cpu" and tensor.dtype == torch.float32
+
+
+def expect_shape(tensor: Tensor, shape: Sequence[int], name: str) -> None:
+    if tuple(tensor.shape) != tuple(shape):
+        raise XctError(f"The shape of {name} is {tuple(tensor.shape)}. It must be {tuple(shape)}.")

@@ -1,0 +1,43 @@
+"""Changes the resolution of projections and volumes, keeping what they cover."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from xct.ops import kernels
+from xct.scan import Scan
+from xct.volume import Grid
+
+
+def _overlaps(old: int, new: int) -> Tensor:
+    """[new, old] weights that average the old cells which each new cell covers."""
+    edges = torch.linspace(0, old, new + 1, dtype=torch.float64)[:, None]
+    return ((edges - torch.arange(old)).clamp(0, 1).diff(dim=0) * (new / old)).float()
+
+
+def resize_volume(volume: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Average along axes that shrink and interpolate linearly along those that grow."""
+    for axis, (old, new) in enumerate(zip(volume.shape, shape, strict=True)):
+        if new == old:
+            continue
+        if new < old:
+            weights = _overlaps(old, new)
+        else:
+            weights = interpolate(torch.eye(old)[None], new, mode="linear")[0].T
+        out = kernels.zeros([new if k == axis else n for k, n in enumerate(volume.shape)])
+        if axis == 0:
+            torch.matmul(weights, volume.flatten(1), out=out.flatten(1))
+        else:
+            torch.matmul(*((weights, volume) if axis == 1 else (volume, weights.T)), out=out)
+        volume = out
+    return volume
+
+
+def binned(scan: Scan, grid: Grid, pixel: float = 1.0) -> Scan:
+    """The scan on another grid, with pixels merged until their shadows are `pixel` voxels wide."""
+    geometry = scan.geometry
+    width, height = geometry.pixel_at(grid.center)
+    cols = round(geometry.cols * min(1, width / (pixel * min(grid.spacing[:2]))))
+    rows = round(geometry.rows * min(1, height / (pixel * grid.spacing[2])))
+    geometry = geometry.resized(max(rows, 1), max(cols, 1))
+    return Scan(resize_volume(torch.from_numpy(scan.projections), geometry.shape).numpy(), geometry, grid)

@@ -1,0 +1,1 @@
+"""Corrections that measured scans need before they are reconstructed."""

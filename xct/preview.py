@@ -1,0 +1,33 @@
+"""A picture of volumes side by side: three central slices of each, in one grey window."""
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from xct.volume import Grid
+
+_TILE, _GAP, _CAPTION = 320, 6, 30
+
+
+def _slices(values: np.ndarray, grid: Grid) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Each slice, with z or else y upwards, and its width and height in mm. Slices one voxel thin are left out."""
+    cuts = [(np.take(values, grid.shape[axis] // 2, axis).T[::-1], np.delete(grid.size, axis)) for axis in (2, 1, 0)]
+    return [cut for cut in cuts if min(cut[0].shape) > 1] or cuts[:1]
+
+
+def draw(volumes: dict[str, np.ndarray], grid: Grid) -> Image.Image:
+    """One captioned column for each volume. The first sets the window."""
+    columns = [_slices(values, grid) for values in volumes.values()]
+    seen = np.concatenate([cut.ravel() for cut, _ in columns[0]])
+    white = float(np.quantile(seen[seen >= 0.05 * seen.max()], 0.995)) if seen.max() > 0 else 1.0
+    sizes = [np.maximum(np.rint(size * _TILE / max(s.max() for _, s in columns[0])), 1).astype(int) for _, size in columns[0]]
+    tops = _CAPTION + np.cumsum([0] + [height + _GAP for _, height in sizes])
+    picture = Image.new("L", (len(columns) * (_TILE + _GAP) + _GAP, int(tops[-1]) + _CAPTION - _GAP), 32)
+    pen, font = ImageDraw.Draw(picture), ImageFont.load_default(16)
+    for index, (caption, column) in enumerate(zip(volumes, columns, strict=True)):
+        left = _GAP + index * (_TILE + _GAP)
+        pen.text((left + 2, 6), caption, 255, font)
+        for (cut, _), (width, height), top in zip(column, sizes, tops, strict=False):
+            tile = Image.fromarray(np.rint(np.clip(cut / white, 0, 1) * 255).astype(np.uint8))
+            picture.paste(tile.resize((width, height), Image.Resampling.BICUBIC), (left + (_TILE - width) // 2, top))
+    pen.text((_GAP + 2, int(tops[-1])), f"black 0, white {white:.3g} /mm", 200, ImageFont.load_default(14))
+    return picture

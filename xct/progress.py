@@ -1,0 +1,42 @@
+"""How a method reports its progress and learns that it should stop."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+
+@dataclass
+class Progress:
+    """Subclass it to show progress. Once `stopped` is set, methods return the best result they have."""
+
+    stopped: bool = False
+
+    def note(self, text: str) -> None:
+        """Something the user should know."""
+
+    def advance(self, stage: str, done: int, total: int) -> None:
+        """A step of a stage has finished."""
+
+    def steps(self, stage: str, total: int) -> Iterator[int]:
+        """Count from 0 to `total`, ending early if the run is stopped."""
+        for step in range(total):
+            self.advance(stage, step, total)
+            if self.stopped:
+                return
+            yield step
+        self.advance(stage, total, total)
+
+
+@contextmanager
+def on_interrupt(action: Callable[[], None]) -> Iterator[None]:
+    """Call `action` in place of raising KeyboardInterrupt."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGINT, lambda *_: action())
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)

@@ -1,0 +1,1 @@
+"""Reconstructions that several methods build on."""
