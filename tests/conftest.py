@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from xct import Geometry, Grid
+from xct import Geometry, Grid, Scan
 from xct.ops import kernels
 
 SHARED = Path(__file__).parents[2] / "shared"
@@ -71,3 +71,37 @@ def setups(request):
 @pytest.fixture
 def setup_of():
     return make_setup
+
+
+class Balls:
+    """Three balls whose line integrals are known exactly. Mirroring or turning them moves every one."""
+
+    BALLS = (((7, 4, 0), 9, 0.02), ((-11, -3, 1), 6, 0.05), ((2, -13, -1), 5, 0.035))
+
+    def scan(self, geometry):
+        on_ray, direction = geometry.rays()
+        images = 0
+        for centre, radius, value in self.BALLS:
+            miss = np.linalg.norm(np.cross(centre - on_ray, direction), axis=-1)
+            images = images + 2 * value * np.sqrt(np.maximum(radius**2 - miss**2, 0))
+        grid = Grid((56, 48, 1), (0.8, 0.9, 0.6)) if geometry.rows == 1 else Grid((56, 48, 24), (0.8, 0.9, 1), (1, -1, 0))
+        return Scan(images, geometry, grid)
+
+    def free_geometry(self, views):
+        geometry = Geometry.cone(np.zeros(views), source_to_axis=110, source_to_detector=170, shape=(70, 74), pixel=1.1)
+        turn = Rotation.from_quat(np.random.default_rng(0).normal(size=(views, 4)))
+        return replace(geometry, **{key: turn.apply(getattr(geometry, key)) for key in ("source", "center", "u", "v")})
+
+    def worst_error(self, volume):
+        """Of the mean inside each ball, relative to its value, and of the mean outside, relative to the least."""
+        grid = volume.grid
+        points = np.moveaxis(np.indices(grid.shape), 0, -1) * grid.spacing + grid.origin
+        depths = [radius - np.linalg.norm(points - centre, axis=-1) for centre, radius, _ in self.BALLS]
+        errors = [volume.values[depth > 2].mean() / ball[2] - 1 for depth, ball in zip(depths, self.BALLS, strict=True)]
+        air = (np.max(depths, 0) < -2) & (np.linalg.norm(points, axis=-1) < 19)
+        return np.abs([*errors, volume.values[air].mean() / 0.02]).max()
+
+
+@pytest.fixture
+def balls():
+    return Balls()

@@ -7,6 +7,8 @@ from importlib.metadata import entry_points
 from xct.errors import XctError
 from xct.method import MethodSpec
 
+DEFAULT = "tv"  # when no method is named; docs/benchmarks.md has the evidence
+
 
 @dataclass(frozen=True)
 class Installed:

@@ -1,0 +1,1 @@
+"""Named recipes, in one folder for each method."""

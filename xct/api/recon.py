@@ -18,13 +18,12 @@ from xct.scan import Scan
 from xct.solvers.fdk import fdk, is_circular
 from xct.volume import Volume
 
-DEFAULT_METHOD = "r2-gaussian"
-
 
 def _find_recipe(recipe: str | Path | None, method: str | None) -> recipes.Recipe:
     if recipe is None:
         return recipes.Recipe()
-    named = recipes.named_recipes(registry.find(method or DEFAULT_METHOD)[1])
+    specs = [registry.find(method)[1]] if method else [found.spec for found in registry.methods() if found.spec]
+    named = {name: path for spec in specs for name, path in recipes.named_recipes(spec).items()}
     path = named.get(str(recipe), Path(recipe))
     if not path.exists():
         raise XctError(f"There is no recipe {str(recipe)!r}. Give {' or '.join([*named, 'the path of a TOML file'])}.")
@@ -34,10 +33,17 @@ def _find_recipe(recipe: str | Path | None, method: str | None) -> recipes.Recip
     return found
 
 
-def _check_memory(scan: Scan, name: str, spec: MethodSpec) -> None:
+def _bytes_needed(scan: Scan, spec: MethodSpec) -> float:
     # Scoring and saving hold the result, FDK's and two copies, whatever the method needed.
-    needed = 4 * (max(spec.volumes, 4) * scan.grid.voxels + spec.images * scan.projections.size)
-    memory.require(needed, f"{name} on {scan.grid}", "Choose a coarser grid with --size, or fewer --views.")
+    return 4 * (max(spec.volumes, 4) * scan.grid.voxels + spec.images * scan.projections.size)
+
+
+def _best_for(scan: Scan, fixed: bool) -> tuple[str, str]:
+    """A method and the reason for it. `fixed` says that the user gave settings of the usual one."""
+    complete = is_circular(scan.geometry) and len(scan.geometry) >= max(scan.grid.shape[:2]) / 2
+    if complete and not fixed and _bytes_needed(scan, registry.find(registry.DEFAULT)[1]) > memory.available():
+        return "fdk", f"the scan has views enough for it, and {registry.DEFAULT} would not fit in memory"
+    return registry.DEFAULT, "it gives the best volume for the time on sparse, noisy, limited-angle and full scans"
 
 
 def _judge(scan: Scan, name: str, result: Reconstruction) -> tuple[dict[str, dict[str, float]], dict[str, np.ndarray]]:
@@ -75,7 +81,7 @@ def recon(
     """
     started, progress = time.perf_counter(), progress or Progress()
     chosen = _find_recipe(recipe, method)
-    name, spec = registry.find(method or chosen.method or DEFAULT_METHOD)
+    name, spec = registry.find(method or chosen.method or registry.DEFAULT)
     for_scan = {key: settings.pop(key) for key in recipes.ScanSettings.model_fields if key in settings}
     scan_settings = recipes.validate(recipes.ScanSettings, chosen.scan, for_scan)
     method_settings = recipes.validate(spec.settings, chosen.settings, settings)
@@ -83,7 +89,13 @@ def recon(
         run.check_free(Path(output), overwrite)
 
     scan = inputs.prepare(source, scan_settings)
-    _check_memory(scan, name, spec)
+    if not (method or chosen.method):
+        name, why = _best_for(scan, fixed=bool(settings or chosen.settings))
+        if name != registry.DEFAULT:
+            spec = registry.find(name)[1]
+            method_settings = spec.settings()
+        scan = scan.but(f"Chose {name}: {why}.")
+    memory.require(_bytes_needed(scan, spec), f"{name} on {scan.grid}", "Choose a coarser grid with --size, or fewer --views.")
     if output is not None:
         run.check_free(Path(output), overwrite, needed=9 * scan.grid.voxels)
     for note in (*scan.notes, f"{name}: {scan.geometry} to {scan.grid}."):

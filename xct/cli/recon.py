@@ -36,11 +36,11 @@ def command(
     _reconstruct(words or [], output, recipe, assignments or [], overwrite, as_json, **flags)
 
 
-def _with_flags(method: str) -> Any:
+def _with_flags(named: str | None) -> Any:
     """`command`, with an option for each flag of a method's settings."""
     from xct import registry
 
-    spec = registry.find(method)[1]
+    method, spec = registry.find(named or registry.DEFAULT)
     signature = inspect.signature(command)
     added = [
         inspect.Parameter(
@@ -63,7 +63,7 @@ def _with_flags(method: str) -> Any:
     extended.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     extended.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     app = typer.Typer(add_completion=False)
-    app.command("recon", help=spec.summary)(extended)
+    app.command("recon", help=spec.summary if named else command.__doc__)(extended)
     return typer.main.get_command(app)
 
 
@@ -78,9 +78,7 @@ class ReconCommand(TyperCommand):
         takes_value = {name for option in self.params if not getattr(option, "is_flag", True) for name in option.opts}
         loose = [word for before, word in zip(["", *args], args, strict=False) if before not in takes_value]
         method = next((word for word in loose if word in registry.names()), None)
-        if method:
-            return _with_flags(method).make_context(info_name, args, parent, **extra)
-        return super().make_context(info_name, args, parent, **extra)
+        return _with_flags(method).make_context(info_name, args, parent, **extra)
 
 
 def _method_and_source(words: list[str]) -> tuple[str | None, str | None]:

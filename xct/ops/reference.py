@@ -49,3 +49,46 @@ def ssim(x: Tensor, y: Tensor) -> Tensor:
     luminance = (2 * product + 1e-4) / (squares + 1e-4)
     structure = (2 * (blur(x * y) - product) + 9e-4) / (blur(x * x + y * y) - squares + 9e-4)
     return (luminance * structure).mean((1, 2))
+
+
+def blur(values: Tensor, variances: tuple[float, ...]) -> Tensor:
+    for axis, variance in enumerate(variances):
+        ends = values.narrow(axis, 0, 1), values.narrow(axis, -1, 1)
+        values = values + variance / 2 * values.diff(2, axis, *ends)
+    return values
+
+
+def cell_gradient(volume: Tensor) -> Tensor:
+    """[3, cells]: at the centre of each 2×2×2 block of voxels."""
+    parts = []
+    for along in range(3):
+        part = volume.expand([max(n, 2) for n in volume.shape])
+        for axis in range(3):
+            part = part.diff(1, axis) if axis == along else part.unfold(axis, 2, 1).mean(-1)
+        parts.append(part)
+    return torch.stack(parts)
+
+
+def edge_metric(volume: Tensor, scale: tuple[float, ...], edge: float, spread: float) -> Tensor:
+    """[cells, 3, 3]: the matrices M with which the prior charges |M g| for a gradient g."""
+    gradient = cell_gradient(volume).movedim(0, -1) * volume.new_tensor(scale) / edge
+    cells, tensor = gradient.shape[:3], gradient[..., None] * gradient[..., None, :]
+    for axis, size in enumerate(volume.shape):
+        pairs = torch.arange(size + size % 2).clamp(max=cells[axis] - 1)
+        tensor = tensor.index_select(axis, pairs).unfold(axis, 2, 2).mean(-1)
+    metric = torch.linalg.cholesky(blur(tensor, (spread,) * 3) + torch.eye(3)).inverse() * volume.new_tensor(scale)
+    for axis, count in enumerate(cells):
+        metric = metric.index_select(axis, torch.arange(count) // 2)
+    return metric
+
+
+def prior_step(ahead: Tensor, push: Tensor, duals: Tensor, metric: Tensor, weight: float) -> tuple[Tensor, Tensor]:
+    """The new `push` and `duals` [cells, 3]. The new iterate is max(0, ahead + push)."""
+
+    def charged(volume: Tensor) -> Tensor:
+        return (metric @ cell_gradient(volume).movedim(0, -1)[..., None])[..., 0]
+
+    value, transpose = torch.func.vjp(charged, (ahead + push).clamp(min=0))[:2]
+    duals = duals + 1.9 / (4 * weight) * value
+    duals = duals / duals.norm(dim=-1, keepdim=True).clamp(min=1)
+    return -weight * transpose(duals)[0], duals

@@ -1,6 +1,8 @@
 """Changes the resolution of projections and volumes, keeping what they cover."""
 
+import numpy as np
 import torch
+from scipy.fft import idct
 from torch import Tensor
 from torch.nn.functional import interpolate
 
@@ -15,12 +17,23 @@ def _overlaps(old: int, new: int) -> Tensor:
     return ((edges - torch.arange(old)).clamp(0, 1).diff(dim=0) * (new / old)).float()
 
 
-def resize_volume(volume: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """Average along axes that shrink and interpolate linearly along those that grow."""
+def cosine_basis(size: int, count: int) -> Tensor:
+    """The first `count` rows of the orthonormal discrete cosine transform."""
+    return torch.from_numpy(idct(np.eye(count, size), norm="ortho")).float()
+
+
+def resize_volume(volume: Tensor, shape: tuple[int, ...], sharp: bool = False) -> Tensor:
+    """Interpolate linearly along axes that grow, and average along those that shrink.
+
+    Args:
+        sharp: Shrink by dropping high frequencies instead. That may ring, but adds no blur.
+    """
     for axis, (old, new) in enumerate(zip(volume.shape, shape, strict=True)):
         if new == old:
             continue
-        if new < old:
+        if new < old and sharp:
+            weights = cosine_basis(new, new).T @ cosine_basis(old, new) * (new / old) ** 0.5
+        elif new < old:
             weights = _overlaps(old, new)
         else:
             weights = interpolate(torch.eye(old)[None], new, mode="linear")[0].T
@@ -33,11 +46,11 @@ def resize_volume(volume: Tensor, shape: tuple[int, ...]) -> Tensor:
     return volume
 
 
-def binned(scan: Scan, grid: Grid, pixel: float = 1.0) -> Scan:
+def binned(scan: Scan, grid: Grid, pixel: float = 1.0, sharp: bool = False) -> Scan:
     """The scan on another grid, with pixels merged until their shadows are `pixel` voxels wide."""
     geometry = scan.geometry
     width, height = geometry.pixel_at(grid.center)
     cols = round(geometry.cols * min(1, width / (pixel * min(grid.spacing[:2]))))
     rows = round(geometry.rows * min(1, height / (pixel * grid.spacing[2])))
     geometry = geometry.resized(max(rows, 1), max(cols, 1))
-    return Scan(resize_volume(torch.from_numpy(scan.projections), geometry.shape).numpy(), geometry, grid)
+    return Scan(resize_volume(torch.from_numpy(scan.projections), geometry.shape, sharp).numpy(), geometry, grid)

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from xct.errors import XctError
 from xct.ops import kernels
 from xct.ops.projector import Projector
 from xct.ops.resize import binned
@@ -21,7 +22,7 @@ class Sart:
     """Sweeps of x ← max(0, x + relaxation · B((b - Ax) / ray length)) over the views of a scan."""
 
     def __init__(self, scan: Scan, relaxation: float = 1.0, spread: bool = True) -> None:
-        # Rays further apart than voxels sample the grid, but voxels further apart than rays would alias the residual.
+        # Voxels much larger than pixels would see only a few noisy samples of the residual.
         if min(scan.grid.spacing[:2]) > 2 * scan.geometry.pixel_at(scan.grid.center)[0]:
             scan = binned(scan, scan.grid, 0.7)
         self.grid, geometry = scan.grid, scan.geometry
@@ -58,4 +59,6 @@ def level(volume: Tensor, share: float) -> float:
     """The attenuation below which `share` of an object's mass lies."""
     values = np.sort(volume.numpy(), axis=None)
     mass = np.cumsum(values, dtype=np.float64)
+    if not mass[-1] > 0:
+        raise XctError("The projections show nothing inside the grid. Check that they are -log(I / I0), and the offsets.")
     return float(values[np.searchsorted(mass, share * mass[-1])])

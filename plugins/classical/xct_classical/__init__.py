@@ -1,7 +1,8 @@
 """Classical reconstruction methods."""
 
 from xct.method import MethodSpec
-from xct_classical.settings import FdkSettings, SartSettings
+from xct.solvers.settings import TvSettings
+from xct_classical.settings import AsdPocsSettings, FdkSettings, SartSettings
 
 FDK = MethodSpec(
     summary="Filtered backprojection for cone, fan and parallel beams. Instant; streaks when views are few.",
@@ -15,4 +16,18 @@ SART = MethodSpec(
     settings=SartSettings,
     run="xct_classical.methods:sart",
     images=4,
+)
+ASD_POCS = MethodSpec(
+    summary="SART alternating with total-variation descent (Sidky and Pan, 2008), as a baseline.",
+    settings=AsdPocsSettings,
+    run="xct_classical.asd_pocs:reconstruct",
+    volumes=5,
+    images=4,
+)
+TV = MethodSpec(
+    summary="Edge-preserving iterative reconstruction that tunes itself to the scan. The default.",
+    settings=TvSettings,
+    run="xct_classical.methods:tv",
+    volumes=7.5,
+    images=5,
 )

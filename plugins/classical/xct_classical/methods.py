@@ -6,6 +6,8 @@ from xct.progress import Progress
 from xct.scan import Scan
 from xct.solvers.fdk import fdk as filtered_backprojection
 from xct.solvers.sart import Sart
+from xct.solvers.settings import TvSettings
+from xct.solvers.tv import TvSolver
 from xct_classical.settings import FdkSettings, SartSettings
 
 
@@ -20,3 +22,8 @@ def sart(scan: Scan, settings: SartSettings, progress: Progress) -> Reconstructi
     for _ in progress.steps("Sweeps after the first", settings.sweeps - 1):
         solver.sweep(volume)
     return Reconstruction(volume.numpy())
+
+
+def tv(scan: Scan, settings: TvSettings, progress: Progress) -> Reconstruction:
+    solver = TvSolver(scan, settings)
+    return Reconstruction(solver.refine(solver.coarse(progress), progress).numpy(), details=solver.details())

@@ -1,5 +1,7 @@
 // The core's CPU kernels, as Python sees them.
 #include "binding.h"
+#include "blur.h"
+#include "prior.h"
 #include "projector.h"
 #include "smear.h"
 #include "ssim.h"
@@ -8,7 +10,7 @@ using namespace xct;
 
 namespace {
 
-using Spacing = std::array<float, 3>;
+using Triple = std::array<float, 3>;
 
 // How many of base, avx2 and avx512 this processor runs.
 int instruction_sets() {
@@ -22,7 +24,7 @@ int instruction_sets() {
 #endif
 }
 
-Lattice lattice(const Array<3>& volume, Spacing spacing = {}) {
+Lattice lattice(const Array<3>& volume, Triple spacing = {}) {
     return {{int(volume.shape(0)), int(volume.shape(1)), int(volume.shape(2))}, {spacing[0], spacing[1], spacing[2]}};
 }
 
@@ -31,13 +33,13 @@ Detector detector(const Array<3, double>& views, const Array<3>& images) {
 }
 
 // A `group` of 0 traces ray by ray.
-void project(Array<3> volume, Array<3> images, Array<3, double> views, Spacing spacing, int group, int threads) {
+void project(Array<3> volume, Array<3> images, Array<3, double> views, Triple spacing, int group, int threads) {
     const Lattice grid = lattice(volume, spacing);
     if (group) project_upright(volume.data(), grid, detector(views, images), group, images.data(), threads);
     else project_rays(volume.data(), grid, detector(views, images), images.data(), threads);
 }
 
-void adjoint(Array<3> volume, Array<3> images, Array<3, double> views, Spacing spacing, int group, int threads) {
+void adjoint(Array<3> volume, Array<3> images, Array<3, double> views, Triple spacing, int group, int threads) {
     const Lattice grid = lattice(volume, spacing);
     if (group) adjoint_upright(images.data(), grid, detector(views, images), group, volume.data(), threads);
     else adjoint_rays(images.data(), grid, detector(views, images), volume.data(), threads);
@@ -60,6 +62,29 @@ double image_loss_gradient(Array<2> x, Array<2> y, float weight, Array<2> gradie
     return ssim(x.data(), y.data(), x.shape(0), x.shape(1), weight, gradient.data(), threads);
 }
 
+Cells cells(const Array<3>& volume) { return {{int(volume.shape(0)), int(volume.shape(1)), int(volume.shape(2))}}; }
+
+void blur_into(Array<3> in, Array<3> out, Triple side, int threads) {
+    blur(in.data(), out.data(), cells(in).size, side.data(), threads);
+}
+
+void structure_into(Array<3> volume, Array<4> out, int threads) {
+    structure_tensor(volume.data(), cells(volume), out.data(), threads);
+}
+
+void structure_to_metric(Array<4> field, Triple scale, float edge, int threads) {
+    edge_metric(field.data(), field.size() / 6, scale.data(), edge, threads);
+}
+
+void prior_step(Array<3> ahead, Array<3> current, Array<3> push, Array<4, int16_t> duals, Array<4> metric, float weight,
+                float momentum, int threads) {
+    PriorStep{cells(ahead), ahead.data(), current.data(), push.data(), duals.data(), metric.data(), weight, momentum}.run(threads);
+}
+
+void tv_gradient_into(Array<3> volume, float tiny, Array<3> out, int threads) {
+    tv_gradient(volume.data(), cells(volume), tiny, out.data(), threads);
+}
+
 }  // namespace
 
 XCT_KERNELS(module) {
@@ -70,4 +95,9 @@ XCT_KERNELS(module) {
     define(module, "smear", smear);
     define(module, "ssim_each", ssim_each);
     define(module, "image_loss_gradient", image_loss_gradient);
+    define(module, "blur", blur_into);
+    define(module, "structure_tensor", structure_into);
+    define(module, "edge_metric", structure_to_metric);
+    define(module, "prior_step", prior_step);
+    define(module, "tv_gradient", tv_gradient_into);
 }

@@ -1,0 +1,14 @@
+"""Radiative Gaussians (Zha et al., R²-Gaussian, NeurIPS 2024). The kernels are in `xct_r2_gaussian.functional`."""
+
+from xct.method import MethodSpec
+from xct_r2_gaussian.settings import GaussianSettings
+
+METHOD = MethodSpec(
+    summary="Fits 3D Gaussians to the views (R²-Gaussian), then refines their volume on the voxel grid.",
+    settings=GaussianSettings,
+    run="xct_r2_gaussian.method:reconstruct",
+    aliases=("r2gs",),
+    recipes="xct_recipes:r2-gaussian",
+    volumes=9,
+    images=7,
+)

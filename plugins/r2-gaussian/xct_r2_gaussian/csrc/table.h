@@ -1,0 +1,31 @@
+// Parameters stored [PARAMETERS, count], so that a vector holds one parameter of neighbouring Gaussians.
+#pragma once
+
+#include "canvas.h"
+
+namespace xct {
+
+struct Table {
+    float* data;
+    int64_t count;
+
+    int64_t blocks() const { return vectors(count); }
+    XCT_FN I present(int64_t block) const { return lane_index() < int(std::min<int64_t>(count - block * W, W)); }
+    XCT_FN V get(int row, int64_t block) const { return load(data + row * count + block * W, count - block * W); }
+    XCT_FN void set(int row, int64_t block, V v) const { store(data + row * count + block * W, v, count - block * W); }
+    XCT_FN void add(int row, int64_t block, V v, I live) const { set(row, block, get(row, block) + (live ? v : V{})); }
+
+    XCT_FN Gaussian<V> gaussian(int64_t b) const {
+        return {{get(0, b), get(1, b), get(2, b)}, {get(3, b), get(4, b), get(5, b)},
+                get(6, b), get(7, b), get(8, b), get(9, b), get(10, b)};
+    }
+
+    XCT_FN void add(int64_t block, const Gaussian<V>& g, I live) const {
+        const V rows[] = {g.mean.x, g.mean.y, g.mean.z, g.scale.x, g.scale.y, g.scale.z, g.w, g.x, g.y, g.z, g.density};
+        for (int row = 0; row < PARAMETERS; ++row) add(row, block, rows[row], live);
+    }
+};
+
+constexpr int GRAIN = 32;  // blocks in a task
+
+}  // namespace xct

@@ -1,0 +1,60 @@
+"""The compiled kernels, on a table of Gaussians [11, n] whose rows are named here."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from xct.geometry import Geometry
+from xct.ops import kernels
+from xct.volume import Grid
+
+MEANS, SCALES, QUATS, DENSITY, PARAMETERS = slice(0, 3), slice(3, 6), slice(6, 10), 10, 11
+CUTOFF = 3.5  # standard deviations: what lies beyond is under 0.22 % of an image's mass and 0.66 % of a volume's
+
+
+def compiled() -> kernels.Kernels:
+    return kernels.load("xct_r2_gaussian")
+
+
+class Rasterizer:
+    """Draws Gaussians into the views of a geometry.
+
+    Args:
+        blur: Variance of the detector's response, in pixels².
+        rectified: If False, the density is drawn with no length of path, as in visible-light splatting.
+    """
+
+    def __init__(self, geometry: Geometry, cutoff: float = CUTOFF, blur: float = 0.0, rectified: bool = True) -> None:
+        self.shape = geometry.rows, geometry.cols
+        self._views = [(camera, cutoff, blur, rectified) for camera in geometry.cameras().astype(np.float32)]
+
+    def forward(self, table: Tensor, view: int, out: Tensor) -> int:
+        """Write an image to `out`. Returns the number of Gaussian-pixel evaluations."""
+        return compiled().rasterize(table, out, *self._views[view])
+
+    def backward(self, table: Tensor, view: int, d_image: Tensor, add_to: Tensor, pull: Tensor | None = None) -> None:
+        """Add the table's gradient to `add_to`, and to `pull` [2, n] the densification score and a count of 1."""
+        compiled().rasterize_backward(table, d_image, *self._views[view], add_to, pull)
+
+
+@dataclass(frozen=True)
+class Voxelizer:
+    """Samples Gaussians at voxel centres."""
+
+    shape: tuple[int, ...]
+    origin: tuple[float, ...]
+    spacing: tuple[float, ...]
+    cutoff: float = CUTOFF
+
+    @classmethod
+    def of(cls, grid: Grid, cutoff: float = CUTOFF) -> "Voxelizer":
+        return cls(grid.shape, tuple(grid.origin), grid.spacing, cutoff)
+
+    def forward(self, table: Tensor) -> Tensor:
+        volume = kernels.zeros(self.shape)
+        compiled().voxelize(table, volume, self.origin, self.spacing, self.cutoff)
+        return volume
+
+    def backward(self, table: Tensor, d_volume: Tensor, add_to: Tensor) -> None:
+        compiled().voxelize_backward(table, d_volume, self.origin, self.spacing, self.cutoff, add_to)

@@ -1,0 +1,77 @@
+"""The whole method: a start, the fit, and the refinement."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from xct.method import Reconstruction
+from xct.ops.resize import binned, resize_volume
+from xct.progress import Progress
+from xct.scan import Scan
+from xct.solvers.fdk import fdk, is_circular
+from xct.solvers.sart import level, survey
+from xct.solvers.tv import TvSolver
+from xct.volume import Grid
+from xct_r2_gaussian import start
+from xct_r2_gaussian.fit import fit
+from xct_r2_gaussian.kernels import DENSITY, MEANS, QUATS, SCALES, Voxelizer
+from xct_r2_gaussian.model import Model
+from xct_r2_gaussian.reference import path_lengths
+from xct_r2_gaussian.settings import GaussianSettings, Plan
+
+
+def _mean_path(table: Tensor, scan: Scan) -> Tensor:
+    """What an unrectified Gaussian's value exceeds its density by, on average."""
+    views = len(scan.geometry)
+    return sum((path_lengths(table, scan.geometry[view]) / views for view in range(views)), torch.zeros(()))
+
+
+def _fitted(scan: Scan, plan: Plan, rough: Tensor, progress: Progress) -> tuple[Tensor, int]:
+    """A table of Gaussians and the steps taken, with everything in the method's own units."""
+    rng, grid = np.random.default_rng(plan.seed), scan.grid
+    if plan.start == "fdk":
+        first = fdk(scan) if is_circular(scan.geometry) else resize_volume(rough, grid.shape)
+        table = start.from_fdk(first, grid, plan.count, rng)
+        del first
+    else:
+        table = start.from_edges(rough, Grid(rough.shape, grid.size / rough.shape, grid.center), plan.count, rng)
+    if not plan.rectified:
+        table[DENSITY] *= _mean_path(table, scan)
+    model = Model(table, (plan.min_scale, 1.0))
+    steps = fit(model, binned(scan, grid, plan.pixel, sharp=True) if plan.pixel else scan, plan, rng, progress)
+    table = model.table.clone()
+    if not plan.rectified:
+        table[DENSITY] /= _mean_path(table, scan)
+    return table, steps
+
+
+def reconstruct(scan: Scan, settings: GaussianSettings, progress: Progress) -> Reconstruction:
+    solver, rough = TvSolver(scan, settings), survey(scan)[0]
+    plan = settings.resolved(scan.grid.shape, solver.strength)
+    # The published constants presume a volume of side 2 with values up to about 1.
+    unit, per_mm = level(rough, 0.999), 2 / scan.grid.size.max()
+    if plan.start == "tv":
+        rough = solver.coarse(progress)
+    scaled = Scan(scan.projections * np.float32(per_mm / unit), scan.geometry.scaled(per_mm), scan.grid.scaled(per_mm))
+    table, steps = _fitted(scaled, plan, rough / unit, progress)
+    volume = Voxelizer.of(scaled.grid, cutoff=4.0).forward(table).mul_(unit)
+    del scaled
+
+    parts = {
+        "means": table[MEANS].T / per_mm,
+        "scales": table[SCALES].T / per_mm,
+        "quats": (table[QUATS] / table[QUATS].norm(dim=0)).T,
+        "densities": table[DENSITY] * unit,
+    }
+    model = {name: part.contiguous().numpy() for name, part in parts.items()}
+    result = Reconstruction(volume.numpy(), model, details={"gaussians": table.shape[1], "steps": steps})
+    if progress.stopped:
+        earlier = resize_volume(rough, scan.grid.shape)
+        if solver.error(earlier) < solver.error(volume):
+            progress.note("The start fitted the views better than the unfinished Gaussians, so it is the result.")
+            result.values, result.stages = earlier.numpy(), {"gaussians": result.values}
+    elif plan.refine:
+        progress.note("Refining on the voxel grid. volume-gaussians.nrrd keeps the Gaussians alone.")
+        result.values, result.stages = solver.refine(volume, progress).numpy(), {"gaussians": result.values}
+        result.details |= solver.details()
+    return result

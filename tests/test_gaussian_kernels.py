@@ -1,0 +1,140 @@
+import numpy as np
+import pytest
+import torch
+from scipy.spatial.transform import Rotation
+from torch.testing import assert_close
+
+from xct import Geometry, Grid, XctError, project
+from xct_r2_gaussian.functional import rasterize, voxelize
+from xct_r2_gaussian.kernels import DENSITY, MEANS, QUATS, SCALES
+from xct_r2_gaussian.model import Model
+
+
+def cloud(count=37, seed=0, smallest=0.3, largest=5.0, spread=14.0):
+    rng = np.random.default_rng(seed)
+    scales = np.exp(rng.uniform(np.log(smallest), np.log(largest), (count, 3)))
+    parts = rng.uniform(-spread, spread, (count, 3)), scales, rng.normal(size=(count, 4)), rng.uniform(0.2, 1, count)
+    return [torch.tensor(part, dtype=torch.float32) for part in parts]
+
+
+def with_gradients(function, parts, dtype):
+    leaves = [part.to(dtype).clone().requires_grad_() for part in parts]
+    out = function(*leaves)
+    (out * torch.randn(out.shape, generator=torch.Generator().manual_seed(1))).sum().backward()
+    return [out.detach().double(), *(leaf.grad.double() for leaf in leaves)]
+
+
+def assert_matches_twin(function, parts, tolerance=1e-3):
+    for got, expected in zip(*(with_gradients(function, parts, t) for t in (torch.float32, torch.float64)), strict=True):
+        assert_close(got, expected, rtol=0, atol=tolerance * float(expected.abs().max()))
+
+
+def exact_integrals(means, scales, quats, densities, geometry):
+    on_ray, d = geometry.rays()
+    total = 0
+    for mean, scale, quat, density in zip(*(part.double().numpy() for part in (means, scales, quats, densities)), strict=True):
+        whiten = Rotation.from_quat(np.roll(quat, -1)).as_matrix() / scale
+        e, step = (mean - on_ray) @ whiten, d @ whiten
+        a = (step**2).sum(-1)
+        total = total + density * np.sqrt(2 * np.pi / a) * np.exp(-0.5 * (np.cross(e, step) ** 2).sum(-1) / a)
+    return total
+
+
+def test_rasterizer_matches_the_exact_ray_integral(setups):
+    for _, geometry in setups:
+        parts = cloud(smallest=0.7, largest=2.0)
+        exact = exact_integrals(*parts, geometry)
+        # Under a cone the footprint is affine only locally; the error grows with scale / distance.
+        tolerance = 1e-4 if geometry.is_parallel else 0.03
+        assert np.abs(rasterize(*parts, geometry, cutoff=6).numpy() - exact).max() < tolerance * exact.max()
+
+
+def test_worked_example():
+    geometry = Geometry.cone([np.pi / 6], source_to_axis=5, source_to_detector=7, shape=(512, 512), pixel=4 / 512)
+    parts = [torch.tensor(v) for v in ([[0.3, -0.2, 0.4]], [[0.05, 0.02, 0.03]], [[1.0, 0, 0, 0]], [1.0])]
+    offset = np.moveaxis(np.indices((512, 512))[::-1], 0, -1) - (195.66937, 181.45336)
+    precision = np.linalg.inv([[36.161387, 2.948666], [2.948666, 31.303567]])
+    expected = 0.07732045 * np.exp(-0.5 * ((offset @ precision) * offset).sum(-1))
+    assert np.abs(rasterize(*parts, geometry, cutoff=6)[0].numpy() - expected).max() < 1e-5
+
+
+@pytest.mark.parametrize("options", [{}, {"blur": 0.4}, {"rectified": False}])
+def test_rasterizer_matches_its_twin(setups, simd, options):
+    assert_matches_twin(lambda *parts: rasterize(*parts, setups[0][1], cutoff=6, **options), cloud())
+
+
+@pytest.mark.parametrize("kind", ["cone", "fan"])
+def test_voxelizer_matches_its_twin(setup_of, simd, kind):
+    assert_matches_twin(lambda *parts: voxelize(*parts, setup_of(kind)[0], cutoff=6), cloud(spread=22))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_needles_and_giants_match_the_twin(setup_of, simd, seed):
+    grid, geometry = setup_of("fine", seed)
+    parts = cloud(seed=seed, smallest=0.05, largest=60)
+    assert_matches_twin(lambda *parts: rasterize(*parts, geometry, cutoff=6), parts, 5e-3)
+    assert_matches_twin(lambda *parts: voxelize(*parts, grid, cutoff=6), parts, 5e-3)
+
+
+@pytest.mark.parametrize("part", range(4))
+@pytest.mark.parametrize("kernel", [rasterize, voxelize])
+def test_gradients_match_finite_differences(setup_of, kernel, part):
+    where = setup_of("cone")[kernel is rasterize]
+    parts = cloud(5, smallest=1.5, largest=4)
+    out, *gradients = with_gradients(lambda *parts: kernel(*parts, where, cutoff=6), parts, torch.float32)
+    weights = torch.randn(out.shape, generator=torch.Generator().manual_seed(1)).double()
+    direction = (gradients[part] / gradients[part].norm()).float()
+
+    def loss(step):
+        moved = [value + step * direction * (index == part) if index == part else value for index, value in enumerate(parts)]
+        return float((kernel(*moved, where, cutoff=6) * weights).sum())
+
+    assert (loss(0.01) - loss(-0.01)) / 0.02 == pytest.approx(float(gradients[part].norm()), rel=0.01)
+
+
+def test_images_and_volumes_agree(setup_of):
+    grid, geometry = setup_of("cone")
+    parts = cloud(smallest=1.8, largest=2.5, spread=6)
+    drawn, traced = rasterize(*parts, geometry), project(voxelize(*parts, grid), grid, geometry)
+    assert (drawn - traced).abs().max() < 0.04 * drawn.max()
+    assert drawn.sum() == pytest.approx(float(traced.sum()), rel=0.007)
+
+
+def test_gaussians_out_of_sight_add_nothing(setup_of):
+    grid, geometry = setup_of("cone")
+    means, scales, quats, densities = cloud(3)
+    means = torch.tensor(np.array([2 * geometry.source[0], (0, 0, 1e6), (0, 1e30, 0)]), dtype=torch.float32).requires_grad_()
+    total = rasterize(means, scales, quats, densities, geometry[0]).sum() + voxelize(means, scales, quats, densities, grid).sum()
+    total.backward()
+    assert total == 0
+    assert not means.grad.any()
+
+
+def test_no_gaussians_give_zeros_and_invalid_ones_an_error(setup_of):
+    assert not voxelize(*cloud(0), Grid(5)).any()
+    assert not rasterize(*cloud(0), setup_of("cone")[1]).any()
+    parts = cloud()
+    parts[0][3, 1] = torch.nan
+    with pytest.raises(XctError, match="not valid"):
+        voxelize(*parts, Grid(5))
+
+
+def test_fused_step_is_adam_through_the_activations(simd):
+    means, scales, quats, densities = cloud(smallest=0.01, largest=0.5, spread=1)
+    model = Model(torch.cat([means.T, scales.T, quats.T, 3 * densities[None] ** 8]), (0.001, 1.0))
+    table, rates = model.table.clone(), (1e-3, 5e-2, 2e-2, 1e-1)
+    raw = [table[MEANS], torch.logit((table[SCALES] - 0.001) / 0.999), table[QUATS], table[DENSITY, None].expm1().log()]
+    raw = [part.clone().requires_grad_() for part in raw]
+    adam = torch.optim.Adam([{"params": [part], "lr": rate} for part, rate in zip(raw, rates, strict=True)], eps=1e-15)
+
+    def activated():
+        return torch.cat([raw[0], 0.001 + 0.999 * raw[1].sigmoid(), raw[2], torch.nn.functional.softplus(raw[3])])
+
+    for step in range(8):
+        gradient = torch.randn(table.shape, generator=torch.Generator().manual_seed(step))
+        adam.zero_grad()
+        activated().backward(gradient)
+        adam.step()
+        model.gradient.add_(gradient)
+        model.step(rates)
+    assert_close(model.table, activated().detach(), rtol=1e-4, atol=1e-6)

@@ -1,0 +1,65 @@
+"""Priors on volumes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from xct.ops import kernels
+from xct.volume import Grid
+
+_WIDEST_VECTOR = 16
+
+
+def blur(values: Tensor, variances: Sequence[float], out: Tensor | None = None) -> Tensor:
+    """Smooth a contiguous 3D array with three taps along each axis. Variances are in samples², up to 0.5."""
+    out = kernels.zeros(values.shape) if out is None else out
+    kernels.expect_shape(out, values.shape, "the output")
+    kernels.load().blur(values, out, [variance / 2 for variance in variances])
+    return out
+
+
+def tv_gradient(volume: Tensor, smoothing: float, out: Tensor) -> Tensor:
+    """Write to `out` the gradient of the isotropic total variation, rounded off below differences of `smoothing`."""
+    kernels.expect_shape(out, volume.shape, "the output")
+    kernels.load().tv_gradient(volume, smoothing**2, out)
+    return out
+
+
+class EdgePrior:
+    """Total variation that follows edges: the sum over cells of √(gᵀ (I + J / edge²)⁻¹ g).
+
+    g is the gradient and J the structure tensor of a guide, a local mean of g gᵀ. Changes across an edge of the
+    guide are cheap, so contrast is kept; changes along it are not, so the edge stays smooth.
+    """
+
+    def __init__(self, grid: Grid) -> None:
+        self.shape = x, y, z = grid.shape
+        self._scale = [min(min(grid.spacing[:2]) / step, 1.0) for step in grid.spacing]
+        self._push = kernels.zeros(grid.shape)
+        self._duals = torch.from_numpy(np.zeros((x, y, z + -z % _WIDEST_VECTOR, 3), np.int16))
+        self._metric = kernels.zeros((6, *((n + 1) // 2 for n in grid.shape)))
+
+    def follow(self, guide: Tensor, edge: float, spread: float = 0.3) -> None:
+        """Take the edges from a volume.
+
+        Args:
+            edge: The change from one voxel to the next above which a gradient counts as an edge.
+            spread: Variance of the structure tensor's window, in pairs of voxels squared.
+        """
+        kernels.expect_shape(guide, self.shape, "the guide")
+        kernels.load().structure_tensor(guide, self._metric)
+        spare = kernels.zeros(self._metric.shape[1:])
+        for part in self._metric:
+            part.copy_(blur(part, [spread] * 3, spare))
+        kernels.load().edge_metric(self._metric, self._scale, edge)
+
+    def step(self, ahead: Tensor, current: Tensor, weight: float, momentum: float) -> None:
+        """Denoise `ahead` into `current`, which stays non-negative, then extrapolate from there into `ahead`.
+
+        The denoising is one dual iteration that carries on from the last call, so it converges with its caller.
+        """
+        kernels.expect_shape(ahead, self.shape, "the volume")
+        kernels.expect_shape(current, self.shape, "the volume")
+        kernels.load().prior_step(ahead, current, self._push, self._duals, self._metric, weight, momentum)

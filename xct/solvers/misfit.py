@@ -1,0 +1,72 @@
+"""The data term of the edge-preserving solver."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from xct.ops import kernels
+from xct.ops.priors import blur
+from xct.ops.projector import Projector
+from xct.ops.resize import binned, cosine_basis
+from xct.scan import Scan, arc
+from xct.volume import Grid
+
+
+def views_per_radian(scan: Scan) -> float:
+    """How densely the directions that a scan covers are sampled."""
+    along, closed = arc(scan.geometry.angles)
+    return len(along) / (np.pi if closed else float(np.clip(along.max(), 0.5, np.pi)))
+
+
+class Misfit:
+    """½ ‖A G u - b‖², weighted by a filter along detector rows. G is a slight blur, applied on the detector.
+
+    Low frequencies are measured by many views and high ones by one. The filter rises like a ramp until the views
+    stop overlapping and is flat from there, so that one step size suits every frequency.
+    """
+
+    def __init__(self, scan: Scan, grid: Grid) -> None:
+        self.scan = binned(scan, grid, sharp=True)
+        geometry = self.scan.geometry
+        self._projector = Projector(grid, geometry, tolerance=0.4)
+        width, height = geometry.pixel_at(grid.center)
+        self._pixels_per_voxel = np.array([0, min(grid.spacing[:2]) / width, grid.spacing[2] / height])
+        # The largest eigenvalue, divided by this, is about the same on every grid.
+        self.sampling = float(np.prod(grid.spacing) / (width * height))
+
+        frequencies = (np.arange(geometry.cols) + 0.5) / (2 * geometry.cols * width)
+        knee = 2 * views_per_radian(scan) / grid.size[:2].max()
+        gains = np.sin(np.pi / 2 * np.minimum(frequencies / knee, 1))
+        self.noise_gain = float(np.sqrt(np.mean(gains**2) * len(geometry) * self.sampling * min(grid.spacing[:2])))
+        self._low = cosine_basis(geometry.cols, max(int((frequencies < knee).sum()), 1))
+        self._cut = (self._low.T * torch.from_numpy(gains[: len(self._low)] - 1).float()).expand(len(geometry), -1, -1)
+
+        self._measured = kernels.by_column(torch.from_numpy(self.scan.projections)).mT
+        self._residual, self._spare = kernels.zeros(self._measured.shape), kernels.zeros(self._measured.shape)
+
+    def _blur(self, images: Tensor, softness: float, out: Tensor) -> Tensor:
+        return blur(images, np.minimum(softness * self._pixels_per_voxel**2, 0.5).tolist(), out)
+
+    def _predict(self, volume: Tensor, softness: float) -> Tensor:
+        self._projector.forward(volume, add_to=self._spare.zero_().mT)
+        return self._blur(self._spare, softness, self._residual)
+
+    def _push_back(self, images: Tensor, softness: float, factor: float, volume: Tensor) -> None:
+        images.baddbmm_(self._cut, self._low @ images, beta=factor, alpha=factor)
+        self._projector.adjoint(self._blur(images, softness, self._spare).mT, add_to=volume)
+
+    def compare(self, volume: Tensor, softness: float) -> float:
+        """Project a volume, keep the residual, and return its norm."""
+        return float(self._predict(volume, softness).sub_(self._measured).norm())
+
+    def descend(self, volume: Tensor, softness: float, step: float) -> None:
+        """Move the volume that was last compared down the gradient."""
+        self._push_back(self._residual, softness, -step, volume)
+
+    def curvature(self) -> float:
+        """The Hessian's largest eigenvalue, by power iteration."""
+        volume = torch.randn(self.scan.grid.shape, generator=torch.Generator().manual_seed(0)).add_(0.1)
+        for _ in range(12):
+            images = self._predict(volume.div_(volume.norm()), 0)
+            self._push_back(images, 0, 1, volume.zero_())
+        return float(volume.norm())

@@ -1,0 +1,98 @@
+"""The edge-preserving solver: accelerated proximal gradient steps on `Misfit` and `EdgePrior`, coarse to fine."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+from torch import Tensor
+
+from xct.ops import kernels
+from xct.ops.priors import EdgePrior, blur
+from xct.ops.resize import resize_volume
+from xct.progress import Progress
+from xct.scan import Scan
+from xct.solvers.misfit import Misfit, views_per_radian
+from xct.solvers.noise import noise_level
+from xct.solvers.sart import level, survey
+from xct.solvers.settings import TvSettings
+
+_ITERATIONS = {"draft": 25, "standard": 100, "best": 300}  # on the full grid, for up to 25 views
+_MOMENTUM = 0.95
+_STEP = 0.9  # of 1 / curvature. This momentum is stable up to 1.34, which leaves room for an estimate that is low.
+_REFRESH = 10  # iterations between looks at where the edges are
+_COARSE_SOFTNESS = 0.15
+
+
+def _copy(volume: Tensor) -> Tensor:
+    return kernels.zeros(volume.shape).copy_(volume)
+
+
+class TvSolver:
+    """Chooses its weights from the scan's noise, contrast and views.
+
+    Attributes:
+        unit: The attenuation of the object's dense parts. Inside, values are divided by it.
+        strength: How much smoothing the scan calls for. About 1 for 25 views of a body at 1e5 photons.
+    """
+
+    def __init__(self, scan: Scan, settings: TvSettings) -> None:
+        self._rough = survey(scan)[0]
+        self.unit, per_mm = level(self._rough, 0.95), 1 / scan.grid.size.max()
+        grid, self._size, self._softness = scan.grid.scaled(per_mm), max(scan.grid.shape), settings.softness
+        images = scan.projections * np.float32(per_mm / self.unit)
+        self._full = Misfit(Scan(images, scan.geometry.scaled(per_mm), grid), grid)
+
+        probe = self._misfit(min(self._size, 96))
+        self._step = _STEP * probe.sampling / probe.curvature()
+        # The noise that one step carries into a voxel.
+        noise = noise_level(self._full.scan.projections) * self._full.noise_gain * self._step / self._full.sampling
+        self.strength = max(noise / 0.005, 0.3) * settings.smoothing
+        self._weight, self._edge = 0.005 * self.strength**0.75, 0.012 * self.strength**0.7
+
+        # More views need fewer iterations. A missing wedge fills slowly, and coarse grids fill it cheaply.
+        views, usual = len(scan.geometry), _ITERATIONS[settings.quality]
+        fewer, wedge = np.clip(views / 25, 1, 9) ** -0.5, np.pi * views_per_radian(scan) / views
+        self._coarse_iterations = math.ceil(max(0.7 * usual * fewer, 30) * min(wedge**2, 3))
+        self._iterations = settings.iterations or math.ceil(max(usual * fewer, 15))
+
+    def _misfit(self, size: int) -> Misfit:
+        return self._full if size == self._size else Misfit(self._full.scan, self._full.scan.grid.resized(size))
+
+    def _iterate(self, misfit: Misfit, start: Tensor, steps: Iterable[int]) -> Tensor:
+        grid, is_full = misfit.scan.grid, misfit is self._full
+        current = _copy(resize_volume(start, grid.shape)).div_(self.unit)
+        ahead, prior = _copy(current), EdgePrior(grid)
+        softness, edge = (self._softness, self._edge) if is_full else (_COARSE_SOFTNESS, 2 * self._edge)
+        lowest, gain = math.inf, 1.0
+        for index in steps:
+            error = misfit.compare(ahead, softness)
+            if not error <= 2 * lowest:  # the step is too long for this geometry
+                gain, lowest = 0.7 * gain, math.inf
+                misfit.compare(ahead.copy_(current), softness)
+            elif index >= 5:  # by when the prior has taken hold, which raises the misfit of a rough start
+                lowest = min(lowest, error)
+            if index % _REFRESH == 0:
+                prior.follow(blur(current, [0.35] * 3), edge)
+            misfit.descend(ahead, softness, gain * self._step / misfit.sampling)
+            prior.step(ahead, current, gain * self._weight, _MOMENTUM)
+        return (blur(current, [softness] * 3, ahead) if is_full else current).mul_(self.unit)
+
+    def coarse(self, progress: Progress) -> Tensor:
+        """Attenuation at half the resolution, in an eighth of the time. A small grid gets only a rough guess."""
+        volume = self._rough
+        for size in [self._size >> shift for shift in range(12, 0, -1) if self._size >> shift >= 40]:
+            steps = progress.steps(f"Voxels, {size} a side", self._coarse_iterations)
+            volume = self._iterate(self._misfit(size), volume, steps)
+        return volume
+
+    def refine(self, start: Tensor, progress: Progress) -> Tensor:
+        """Attenuation on the scan's grid, from a start of any resolution."""
+        return self._iterate(self._full, start, progress.steps(f"Voxels, {self._size} a side", self._iterations))
+
+    def error(self, volume: Tensor) -> float:
+        """How badly a volume on the scan's grid fits the views."""
+        return self._full.compare(volume / self.unit, 0)
+
+    def details(self) -> dict[str, float]:
+        """What the solver chose."""
+        return {"iterations": self._iterations, "prior_strength": float(self.strength)}
