@@ -35,7 +35,9 @@ VARIANTS = ("50", "75", "120deg")
 SUITES = {
     "main": [(f"{name}-25", job) for name in VOLUMES for job in JOBS],
     "peers": [(f"{name}-25", job) for name in ("chest", "skull") for job in PEERS],
-    "views": [(f"{name}-{kind}", job) for name in ("chest", "skull") for kind in VARIANTS for job in ("tv", "r2gs", "paper")],
+    "views": [
+        (f"{name}-{kind}", job) for name in ("chest", "skull") for kind in VARIANTS for job in ("tv", "r2gs", "paper")
+    ],
     "phantoms": [(f"{name}-25", job) for name in PHANTOMS for job in ("tv", "r2gs", "paper")],
     "walnut": [(f"walnut-{views}", job) for views in (25, 50) for job in ("fdk", "tv", "r2gs", "paper")],
     "large": [("chest-512", "r2gs")],
@@ -85,7 +87,11 @@ def measure(scene: str, job: str, args: argparse.Namespace) -> dict[str, Any]:
     is_measured = scene.startswith("walnut")
     source = [walnut, "--views", scene.split("-")[1]] if is_measured else [scene_folder(scene, args)]
     found = timed([*XCT, "recon", *JOBS[job].split(), *source, "-o", run, "--overwrite", "--json"])
-    result = {"solve": found["seconds"]["solve"], **found["scores"], **{key: found[key] for key in ("wall", "gb", "threads")}}
+    result = {
+        "solve": found["seconds"]["solve"],
+        **found["scores"],
+        **{key: found[key] for key in ("wall", "gb", "threads")},
+    }
     if is_measured:
         full = args.out / "runs/walnut-full"
         if not full.exists():
@@ -101,7 +107,11 @@ def pending(args: argparse.Namespace, results: Path) -> Iterator[tuple[str, str]
     for scene, job in (pair for suite in args.suites for pair in SUITES[suite]):
         rows = map(json.loads, results.read_text().splitlines())
         wanted = (not args.jobs or job in args.jobs) and (not args.scenes or scene in args.scenes)
-        if wanted and (job not in PEERS or args.peer_python) and all((row["scene"], row["job"]) != (scene, job) for row in rows):
+        if (
+            wanted
+            and (job not in PEERS or args.peer_python)
+            and all((row["scene"], row["job"]) != (scene, job) for row in rows)
+        ):
             yield scene, job
 
 

@@ -52,14 +52,18 @@ def make_setup(kind, seed=0):
         return grid, Geometry.parallel(angles, **detector)
     if kind == "fan":
         return Grid((*grid.shape[:2], 1), grid.spacing), Geometry.fan(angles, **distances, cols=70, pixel=1.2, offset=3)
-    detector |= {"coarse": {"shape": (15, 19), "pixel": 4.5}, "fine": {"shape": (170, 40), "pixel": (2.0, 0.3)}}.get(kind, {})
+    detector |= {"coarse": {"shape": (15, 19), "pixel": 4.5}, "fine": {"shape": (170, 40), "pixel": (2.0, 0.3)}}.get(
+        kind, {}
+    )
     geometry = Geometry.cone(angles, **distances, **detector)
     if kind == "helical":
         lift = np.outer(np.linspace(-25, 25, 4), (0, 0, 1))
         geometry = replace(geometry, source=geometry.source + lift, center=geometry.center + lift, v=-geometry.v)
     if kind == "free":
         turn = Rotation.from_quat(rng.normal(size=(4, 4)))
-        geometry = replace(geometry, **{key: turn.apply(getattr(geometry, key)) for key in ("source", "center", "u", "v")})
+        geometry = replace(
+            geometry, **{key: turn.apply(getattr(geometry, key)) for key in ("source", "center", "u", "v")}
+        )
     return grid, geometry
 
 
@@ -84,7 +88,9 @@ class Balls:
         for centre, radius, value in self.BALLS:
             miss = np.linalg.norm(np.cross(centre - on_ray, direction), axis=-1)
             images = images + 2 * value * np.sqrt(np.maximum(radius**2 - miss**2, 0))
-        grid = Grid((56, 48, 1), (0.8, 0.9, 0.6)) if geometry.rows == 1 else Grid((56, 48, 24), (0.8, 0.9, 1), (1, -1, 0))
+        grid = (
+            Grid((56, 48, 1), (0.8, 0.9, 0.6)) if geometry.rows == 1 else Grid((56, 48, 24), (0.8, 0.9, 1), (1, -1, 0))
+        )
         return Scan(images, geometry, grid)
 
     def free_geometry(self, views):

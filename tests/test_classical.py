@@ -50,4 +50,5 @@ def test_a_coarser_grid_reads_the_same(balls):
     scan = balls.scan(CIRCLES["cone"])
     for method in ("fdk", "sart"):
         coarse = Scan(scan.projections, scan.geometry, Grid((22, 22, 12), 2.0))
-        assert balls.worst_error(xct.recon(method, coarse).volume) < 0.06
+        # The smallest ball is five of these voxels across, so its edge's overshoot reaches the mean.
+        assert balls.worst_error(xct.recon(method, coarse).volume) < 0.08

@@ -18,9 +18,13 @@ def test_a_run_folder_repeats_its_run(cli, tmp_path):
     shown = cli("recon", "r2gs", *SMALL, "--steps", 150, "--set", "seed=3", "-o", "a").stdout
     assert "fdk" in shown
     assert "dB" in shown
-    assert {"volume.nrrd", "preview.png", "model.safetensors", "recipe.toml", "run.json"} <= set(os.listdir(tmp_path / "a"))
+    assert {"volume.nrrd", "preview.png", "model.safetensors", "recipe.toml", "run.json"} <= set(
+        os.listdir(tmp_path / "a")
+    )
     cli("recon", "--recipe", "a/recipe.toml", "-o", "b")
-    assert (tmp_path / "a/model.safetensors").read_bytes()[-4000:] == (tmp_path / "b/model.safetensors").read_bytes()[-4000:]
+    assert (tmp_path / "a/model.safetensors").read_bytes()[-4000:] == (tmp_path / "b/model.safetensors").read_bytes()[
+        -4000:
+    ]
     assert xct.eval(tmp_path / "a", tmp_path / "b")["psnr"] == 200
     assert json.loads(cli("info", "a", "--json").stdout)["format_version"] == 1
 
@@ -78,7 +82,15 @@ def test_a_memory_cap_is_respected(cli, tmp_path):
     xct.simulate(size=16, views=4, output=tmp_path / "scan")
     (tmp_path / "scan/vol_gt.npy").unlink()
     cap = 12 * 2**30
-    done = cli("recon", "fdk", "scan", "--size", 1000, code=1, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (cap, cap)))
+    done = cli(
+        "recon",
+        "fdk",
+        "scan",
+        "--size",
+        1000,
+        code=1,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (cap, cap)),
+    )
     assert "--size" in done.stderr
 
 
@@ -127,7 +139,9 @@ def test_outside_plugin_gets_flags_and_a_broken_one_disables_only_itself(cli, tm
     )
     (tmp_path / "outside-1.dist-info").mkdir()
     (tmp_path / "outside-1.dist-info/METADATA").write_text("Name: outside\nVersion: 1\n")
-    (tmp_path / "outside-1.dist-info/entry_points.txt").write_text("[xct.methods]\nflat = outside:FLAT\nbad = absent:X\n")
+    (tmp_path / "outside-1.dist-info/entry_points.txt").write_text(
+        "[xct.methods]\nflat = outside:FLAT\nbad = absent:X\n"
+    )
     assert "Failed to load" in cli("methods").stdout
     assert "Reinstall" in cli("recon", "bad", code=1).stderr
     cli("recon", "flat", *SMALL, "--level", 0.25, "-o", "out")

@@ -25,14 +25,18 @@ def with_gradients(function, parts, dtype):
 
 
 def assert_matches_twin(function, parts, tolerance=1e-3):
-    for got, expected in zip(*(with_gradients(function, parts, t) for t in (torch.float32, torch.float64)), strict=True):
+    for got, expected in zip(
+        *(with_gradients(function, parts, t) for t in (torch.float32, torch.float64)), strict=True
+    ):
         assert_close(got, expected, rtol=0, atol=tolerance * float(expected.abs().max()))
 
 
 def exact_integrals(means, scales, quats, densities, geometry):
     on_ray, d = geometry.rays()
     total = 0
-    for mean, scale, quat, density in zip(*(part.double().numpy() for part in (means, scales, quats, densities)), strict=True):
+    for mean, scale, quat, density in zip(
+        *(part.double().numpy() for part in (means, scales, quats, densities)), strict=True
+    ):
         whiten = Rotation.from_quat(np.roll(quat, -1)).as_matrix() / scale
         e, step = (mean - on_ray) @ whiten, d @ whiten
         a = (step**2).sum(-1)
@@ -86,7 +90,9 @@ def test_gradients_match_finite_differences(setup_of, kernel, part):
     direction = (gradients[part] / gradients[part].norm()).float()
 
     def loss(step):
-        moved = [value + step * direction * (index == part) if index == part else value for index, value in enumerate(parts)]
+        moved = [
+            value + step * direction * (index == part) if index == part else value for index, value in enumerate(parts)
+        ]
         return float((kernel(*moved, where, cutoff=6) * weights).sum())
 
     assert (loss(0.01) - loss(-0.01)) / 0.02 == pytest.approx(float(gradients[part].norm()), rel=0.01)
@@ -103,8 +109,13 @@ def test_images_and_volumes_agree(setup_of):
 def test_gaussians_out_of_sight_add_nothing(setup_of):
     grid, geometry = setup_of("cone")
     means, scales, quats, densities = cloud(3)
-    means = torch.tensor(np.array([2 * geometry.source[0], (0, 0, 1e6), (0, 1e30, 0)]), dtype=torch.float32).requires_grad_()
-    total = rasterize(means, scales, quats, densities, geometry[0]).sum() + voxelize(means, scales, quats, densities, grid).sum()
+    means = torch.tensor(
+        np.array([2 * geometry.source[0], (0, 0, 1e6), (0, 1e30, 0)]), dtype=torch.float32
+    ).requires_grad_()
+    total = (
+        rasterize(means, scales, quats, densities, geometry[0]).sum()
+        + voxelize(means, scales, quats, densities, grid).sum()
+    )
     total.backward()
     assert total == 0
     assert not means.grad.any()

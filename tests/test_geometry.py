@@ -53,7 +53,15 @@ def test_thinning_a_parallel_scan_keeps_no_opposite_views(degrees):
 
 @pytest.mark.parametrize(
     ("degrees", "closed"),
-    [(np.arange(0, 360, 14.4), True), ([0, 120, 240], True), (np.arange(0, 361, 30), True), (np.arange(0, 300, 30), False), ([0, 90], False), ([5], False), ([5, 5], False)],
+    [
+        (np.arange(0, 360, 14.4), True),
+        ([0, 120, 240], True),
+        (np.arange(0, 361, 30), True),
+        (np.arange(0, 300, 30), False),
+        ([0, 90], False),
+        ([5], False),
+        ([5, 5], False),
+    ],
 )
 def test_full_turns_are_told_from_arcs(degrees, closed):
     assert arc(np.radians(degrees) % (2 * np.pi))[1] is closed
@@ -61,7 +69,12 @@ def test_full_turns_are_told_from_arcs(degrees, closed):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"source_to_axis": 200}, "swapped"), ({"source_to_axis": 0}, "positive"), ({"pixel": 0}, "positive"), ({"shape": (0, 4)}, "at least one")],
+    [
+        ({"source_to_axis": 200}, "swapped"),
+        ({"source_to_axis": 0}, "positive"),
+        ({"pixel": 0}, "positive"),
+        ({"shape": (0, 4)}, "at least one"),
+    ],
 )
 def test_impossible_geometry_is_refused(change, message):
     with pytest.raises(XctError, match=message):

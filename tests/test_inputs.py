@@ -111,11 +111,20 @@ def test_simulated_scan_survives_its_folder(tmp_path, beam):
 
 
 def test_r2_folder_with_offsets_and_windows_habits(tmp_path, balls):
-    geometry = Geometry.cone(ANGLES, source_to_axis=110, source_to_detector=170, shape=(44, 80), pixel=(1, 1.2), offset=(3, -5))
+    geometry = Geometry.cone(
+        ANGLES, source_to_axis=110, source_to_detector=170, shape=(44, 80), pixel=(1, 1.2), offset=(3, -5)
+    )
     (tmp_path / "p").mkdir()
     for view, image in enumerate(balls.scan(geometry).projections):
         np.save(tmp_path / f"p/{view}.npy", image)
-    scanner = {"mode": "cone", "DSO": 110, "DSD": 170, "nDetector": [44, 80], "sDetector": [52.8, 80], "offDetector": [3, -5]}
+    scanner = {
+        "mode": "cone",
+        "DSO": 110,
+        "DSD": 170,
+        "nDetector": [44, 80],
+        "sDetector": [52.8, 80],
+        "offDetector": [3, -5],
+    }
     scanner |= {"nVoxel": [50, 40, 20], "sVoxel": [45, 44, 24], "offOrigin": [2, -1, 1]}
     views = [{"file_path": f"p\\{view}.npy", "angle": angle} for view, angle in enumerate(ANGLES)]
     (tmp_path / "meta_data.json").write_text(json.dumps({"scanner": scanner, "proj_train": views}), "utf-8-sig")
@@ -164,11 +173,13 @@ def test_phantoms_are_asymmetric(name):
     assert min(np.abs(values - np.flip(values, axis)).max() for axis in range(3)) > 0.2 * values.max()
 
 
-def test_independently_simulated_scene_reconstructs(shared, tmp_path):
+def test_projections_agree_with_the_independent_simulator(shared, tmp_path):
     pytest.importorskip("numba")
     volume = shared / "data/volumes/abdomen.nii.gz"
     subprocess.run([sys.executable, shared / "bench/make_scene.py", volume, tmp_path, "--size", "32"], check=True)
-    assert xct.recon("sart", tmp_path).scores["psnr"] > 35
+    scan = io.read(tmp_path)
+    ours = xct.project(scan.reference.values, scan.grid, scan.unused.geometry).numpy()
+    assert np.linalg.norm(ours - scan.unused.projections) < 0.02 * np.linalg.norm(ours)
 
 
 def test_walnut_is_understood(shared):

@@ -29,7 +29,9 @@ def test_blob_projects_to_its_closed_form(setups):
 def test_projector_matches_its_twin(setups, simd):
     for grid, geometry in setups:
         volume = noise(grid.shape)
-        assert_close(project(volume, grid, geometry), project(volume.double(), grid, geometry).float(), atol=1e-3, rtol=0)
+        assert_close(
+            project(volume, grid, geometry), project(volume.double(), grid, geometry).float(), atol=1e-3, rtol=0
+        )
 
 
 @pytest.mark.parametrize("tolerance", [0, 0.35, 2])

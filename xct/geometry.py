@@ -200,7 +200,9 @@ class Geometry:
         seen = eye + closest[:, None] * self.beam
         side = self.cols + round(2 * norm(seen[:, :2]).max() / width)
         low, high = seen[:, 2].min(), seen[:, 2].max()
-        return Grid((side, side, self.rows + round((high - low) / height)), (width, width, height), (0, 0, (low + high) / 2))
+        return Grid(
+            (side, side, self.rows + round((high - low) / height)), (width, width, height), (0, 0, (low + high) / 2)
+        )
 
     def check(self, grid: Grid) -> None:
         """Raise unless the grid lies in front of every source, and some view sees it."""

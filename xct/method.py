@@ -40,6 +40,9 @@ class Reconstruction:
     stages: "dict[str, np.ndarray]" = field(default_factory=dict)
     details: dict[str, Any] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        self.values = self.values.astype("float32", order="C", copy=False)
+
 
 @dataclass(frozen=True)
 class MethodSpec:

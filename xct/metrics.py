@@ -25,7 +25,9 @@ def ssim(reference: np.ndarray, values: np.ndarray, peak: float) -> float:
     means = []
     for axis in range(3):
         a, b = (torch.from_numpy(volume).movedim(axis, 0).split(_SLAB) for volume in (reference, values))
-        scores = torch.cat([image_ssim(x.contiguous() / peak, y.contiguous() / peak) for x, y in zip(a, b, strict=True)])
+        scores = torch.cat(
+            [image_ssim(x.contiguous() / peak, y.contiguous() / peak) for x, y in zip(a, b, strict=True)]
+        )
         filled = reference.max(axis=tuple(k for k in range(3) if k != axis)) > 0
         means.append(scores.numpy()[filled].mean(dtype=np.float64))
     return float(np.mean(means))
@@ -33,15 +35,19 @@ def ssim(reference: np.ndarray, values: np.ndarray, peak: float) -> float:
 
 def compare(reference: np.ndarray, values: np.ndarray, peak: float) -> dict[str, float]:
     if reference.shape != values.shape:
-        raise XctError(f"The reference is {reference.shape} and the volume {values.shape}. Reconstruct on the same grid.")
+        raise XctError(
+            f"The reference is {reference.shape} and the volume {values.shape}. Reconstruct on the same grid."
+        )
     if not (reference.max() > 0 and 0 < peak < math.inf):
-        raise XctError("The reference has no positive value, or the peak is not positive. Check the order of the files.")
+        raise XctError(
+            "The reference has no positive value, or the peak is not positive. Check the order of the files."
+        )
     return {"psnr": psnr(reference, values, peak), "ssim": ssim(reference, values, peak)}
 
 
 def score(scan: Scan, values: np.ndarray) -> dict[str, float]:
     """Whatever the scan allows: against its reference, and against views that the method did not see."""
-    scores = {}
+    scores: dict[str, float] = {}
     if scan.reference and scan.reference.values.max() > 0:
         scores |= compare(scan.reference.values, values, scan.reference.full_scale)
     if scan.unused and (peak := float(scan.unused.projections.max())) > 0:

@@ -63,7 +63,9 @@ class _Canvas:
 
         self._paint(value, center, half, distance)
 
-    def tree(self, value: float, start: ArrayLike, heading: ArrayLike, radius: float, depth: int, rng: np.random.Generator) -> list[np.ndarray]:
+    def tree(
+        self, value: float, start: ArrayLike, heading: ArrayLike, radius: float, depth: int, rng: np.random.Generator
+    ) -> list[np.ndarray]:
         """Rods that fork `depth` times. Returns their tips."""
         step = np.asarray(heading, float)
         end = np.clip(start + step, -0.8, 0.8) + 1e-3
@@ -72,7 +74,11 @@ class _Canvas:
             return [end]
         bend = np.cross(step, rng.normal(size=3))
         bend *= 0.55 * np.linalg.norm(step) / np.linalg.norm(bend)
-        return [tip for side in (-1, 1) for tip in self.tree(value, end, 0.7 * (step + side * bend), 0.76 * radius, depth - 1, rng)]
+        return [
+            tip
+            for side in (-1, 1)
+            for tip in self.tree(value, end, 0.7 * (step + side * bend), 0.76 * radius, depth - 1, rng)
+        ]
 
 
 def _head(canvas: _Canvas, rng: np.random.Generator) -> None:
@@ -109,7 +115,9 @@ def _plant(canvas: _Canvas, rng: np.random.Generator) -> None:
     canvas.block(0.04, (0, 0, -0.7), (0.42, 0.42, 0.2), "disc")
     canvas.block(0.016, (0, 0, -0.68), (0.38, 0.38, 0.18), "disc")
     for _ in range(120):
-        canvas.ellipsoid(rng.uniform(0, 0.04), rng.uniform((-0.26, -0.26, -0.82), (0.26, 0.26, -0.54)), rng.uniform(0.01, 0.04, 3))
+        canvas.ellipsoid(
+            rng.uniform(0, 0.04), rng.uniform((-0.26, -0.26, -0.82), (0.26, 0.26, -0.54)), rng.uniform(0.01, 0.04, 3)
+        )
     for tip in canvas.tree(0.022, (0.03, 0, -0.6), (0.02, 0.03, 0.45), 0.06, 6, rng):
         canvas.ellipsoid(0.017, tip, rng.permutation((0.1, 0.06, 0.012)), rng.uniform(0, np.pi))
 

@@ -19,7 +19,9 @@ def draw(volumes: dict[str, np.ndarray], grid: Grid) -> Image.Image:
     columns = [_slices(values, grid) for values in volumes.values()]
     seen = np.concatenate([cut.ravel() for cut, _ in columns[0]])
     white = float(np.quantile(seen[seen >= 0.05 * seen.max()], 0.995)) if seen.max() > 0 else 1.0
-    sizes = [np.maximum(np.rint(size * _TILE / max(s.max() for _, s in columns[0])), 1).astype(int) for _, size in columns[0]]
+    sizes = [
+        np.maximum(np.rint(size * _TILE / max(s.max() for _, s in columns[0])), 1).astype(int) for _, size in columns[0]
+    ]
     tops = _CAPTION + np.cumsum([0] + [height + _GAP for _, height in sizes])
     picture = Image.new("L", (len(columns) * (_TILE + _GAP) + _GAP, int(tops[-1]) + _CAPTION - _GAP), 32)
     pen, font = ImageDraw.Draw(picture), ImageFont.load_default(16)

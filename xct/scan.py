@@ -49,7 +49,7 @@ class Scan:
         for view, image in enumerate(self.projections):
             if not np.isfinite(image).all():
                 raise XctError(
-                    f"View {view} holds NaN or infinite values. Fill in dead pixels and zero counts before the logarithm."
+                    f"View {view} holds NaN or infinite values. Fill in dead pixels before taking the logarithm."
                 )
         self.grid = grid or (reference.grid if reference else geometry.default_grid())
         geometry.check(self.grid)

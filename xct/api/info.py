@@ -17,7 +17,10 @@ from xct.scan import Scan, arc
 
 def machine() -> dict[str, Any]:
     return {
-        "versions": {"python": platform.python_version(), **{name: version(name) for name in ("xct", "torch", "numpy")}},
+        "versions": {
+            "python": platform.python_version(),
+            **{name: version(name) for name in ("xct", "torch", "numpy")},
+        },
         "device": "cpu",
         "instruction_set": kernels.instruction_set(),
         "threads": torch.get_num_threads(),
@@ -27,7 +30,10 @@ def machine() -> dict[str, Any]:
 def _describe_scan(scan: Scan) -> dict[str, Any]:
     geometry = scan.geometry
     along, closed = arc(geometry.angles)
-    distances = {"source_to_axis_mm": norm(geometry.source[:, :2]), "source_to_detector_mm": dot(geometry.beam, geometry.normal)}
+    distances = {
+        "source_to_axis_mm": norm(geometry.source[:, :2]),
+        "source_to_detector_mm": dot(geometry.beam, geometry.normal),
+    }
     return {
         "kind": "scan",
         "geometry": str(geometry),

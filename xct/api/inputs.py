@@ -60,7 +60,9 @@ def _resized(volume: Volume, size: int | None) -> Volume:
     return replace(volume, values=resize_volume(torch.from_numpy(volume.values), grid.shape).numpy(), grid=grid)
 
 
-def scan_of_volume(volume: Volume, settings: ScanSettings, beam: simulation.Beam = "cone", degrees: float = 360) -> Scan:
+def scan_of_volume(
+    volume: Volume, settings: ScanSettings, beam: simulation.Beam = "cone", degrees: float = 360
+) -> Scan:
     converted = attenuation(volume)
     notes = () if converted is volume else (f"Read the values as Hounsfield units, with water at {WATER} /mm.",)
     volume = _resized(converted, settings.size)

@@ -95,7 +95,9 @@ def recon(
             spec = registry.find(name)[1]
             method_settings = spec.settings()
         scan = scan.but(f"Chose {name}: {why}.")
-    memory.require(_bytes_needed(scan, spec), f"{name} on {scan.grid}", "Choose a coarser grid with --size, or fewer --views.")
+    memory.require(
+        _bytes_needed(scan, spec), f"{name} on {scan.grid}", "Choose a coarser grid with --size, or fewer --views."
+    )
     if output is not None:
         run.check_free(Path(output), overwrite, needed=9 * scan.grid.voxels)
     for note in (*scan.notes, f"{name}: {scan.geometry} to {scan.grid}."):

@@ -13,6 +13,8 @@ from xct.progress import Progress
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+    from xct.run import Run
+
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
@@ -67,8 +69,12 @@ def show_facts(facts: dict[str, Any], as_json: bool) -> None:
     out.print(table)
 
 
-def show_scores(scores: dict[str, dict[str, float]]) -> None:
-    known = {"psnr": ("PSNR", "{:.2f} dB"), "ssim": ("SSIM", "{:.4f}"), "unused_view_psnr": ("PSNR of unused views", "{:.2f} dB")}
+def _show_scores(scores: dict[str, dict[str, float]]) -> None:
+    known = {
+        "psnr": ("PSNR", "{:.2f} dB"),
+        "ssim": ("SSIM", "{:.4f}"),
+        "unused_view_psnr": ("PSNR of unused views", "{:.2f} dB"),
+    }
     columns = {key: known[key] for key in next(iter(scores.values()))}
     if columns:
         table = Table("", *(title for title, _ in columns.values()), box=None)
@@ -77,7 +83,7 @@ def show_scores(scores: dict[str, dict[str, float]]) -> None:
         out.print(table)
 
 
-def show_picture(picture: "Image") -> None:
+def _show_picture(picture: "Image") -> None:
     """Two grey pixels to a character cell, on terminals that can."""
     if out.color_system not in ("256", "truecolor") or not out.encoding.startswith("utf"):
         return
@@ -86,3 +92,11 @@ def show_picture(picture: "Image") -> None:
     grey = [f"rgb({value},{value},{value})" for value in small.tobytes()]
     for row in range(0, len(grey), 2 * width):
         out.print(Text.assemble(*(("▀", f"{grey[at]} on {grey[at + width]}") for at in range(row, row + width))))
+
+
+def show_run(run: "Run") -> None:
+    _show_picture(run.preview)
+    _show_scores({run.record["method"]: run.scores, **run.record["other_scores"]})
+    outcome = "Stopped early after" if run.interrupted else "Solved in"
+    seconds = run.record["seconds"]["solve"]
+    out.print(f"{outcome} {seconds:.1f} s. Wrote volume.nrrd and preview.png to {run.folder}", soft_wrap=True)

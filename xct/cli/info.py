@@ -8,7 +8,8 @@ from xct.cli import options
 
 
 def command(
-    path: Annotated[str | None, Argument(help="A scan, a volume or a run folder.")] = None, as_json: options.Json = False
+    path: Annotated[str | None, Argument(help="A scan, a volume or a run folder.")] = None,
+    as_json: options.Json = False,
 ) -> None:
     """Show what xct makes of a file or, with none, of this machine."""
     from xct.api.info import info

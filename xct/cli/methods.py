@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument
 
-from xct.cli.recon import describe
+from xct.cli.options import describe
 
 
 def command(name: Annotated[str | None, Argument(help="Show this method's settings and recipes.")] = None) -> None:

@@ -1,6 +1,6 @@
 """Options that several verbs share."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -9,3 +9,9 @@ Size = Annotated[int | None, Option(help="Voxels along the longest axis of the g
 Photons = Annotated[float | None, Option(help="Simulated photons a pixel (default: 1e5); 0 for no noise.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result in the output folder.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def describe(field: Any) -> str:
+    """The help text of a field of a settings model."""
+    default = "" if field.default is None else f" Default: {field.default}."
+    return f"{field.description or ''}{default}"

@@ -6,79 +6,50 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer import Argument, Option
 from typer.core import TyperCommand
 
 from xct.cli import options
 from xct.errors import XctError
 
-
-def command(
-    words: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="[METHOD] [INPUT]",
-            help="A name from `xct methods`; then a scan, or a volume to simulate one of (default: a phantom).",
-        ),
-    ] = None,
-    output: Annotated[Path | None, typer.Option("-o", "--output", help="Run folder (default: a new one in xct-runs).")] = None,
-    views: options.Views = None,
-    size: options.Size = None,
-    photons: options.Photons = None,
-    recipe: Annotated[str | None, typer.Option(help="A named recipe, or a TOML file such as a run's recipe.toml.")] = None,
-    assignments: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any setting that `xct methods METHOD` lists.")
-    ] = None,
-    overwrite: options.Overwrite = False,
-    as_json: options.Json = False,
-) -> None:
-    """Reconstruct a volume. `xct recon METHOD --help` adds the method's own options."""
-    flags = {"views": views, "size": size, "photons": photons}
-    _reconstruct(words or [], output, recipe, assignments or [], overwrite, as_json, **flags)
+_WORDS = "A name from `xct methods`; then a scan, or a volume to simulate one of (default: a phantom)."
 
 
-def _with_flags(named: str | None) -> Any:
-    """`command`, with an option for each flag of a method's settings."""
-    from xct import registry
-
-    method, spec = registry.find(named or registry.DEFAULT)
-    signature = inspect.signature(command)
-    added = [
-        inspect.Parameter(
-            name,
-            inspect.Parameter.KEYWORD_ONLY,
-            default=None,
-            annotation=Annotated[
-                field.annotation | None,  # type: ignore[operator]
-                typer.Option(help=describe(field), rich_help_panel=f"Options of {method}"),
-            ],
-        )
-        for name, field in spec.settings.model_fields.items()
-        if field.json_schema_extra == {"flag": True} and name not in signature.parameters
-    ]
-
-    def extended(words: list[str], assignments: list[str] | None, **given: Any) -> None:
-        _reconstruct(words, assignments=assignments or [], **given)
-
-    parameters = [*signature.parameters.values(), *added]
-    extended.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-    extended.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    app = typer.Typer(add_completion=False)
-    app.command("recon", help=spec.summary if named else command.__doc__)(extended)
-    return typer.main.get_command(app)
-
-
-def describe(field: Any) -> str:
-    return f"{field.description or ''}{'' if field.default is None else f' Default: {field.default}.'}"
+def command() -> None:
+    """Reconstruct a volume. `xct recon METHOD --help` shows that method's own options."""
 
 
 class ReconCommand(TyperCommand):
     def make_context(self, info_name: str | None, args: list[str], parent: Any = None, **extra: Any) -> Any:
         from xct import registry
 
-        takes_value = {name for option in self.params if not getattr(option, "is_flag", True) for name in option.opts}
-        loose = [word for before, word in zip(["", *args], args, strict=False) if before not in takes_value]
+        loose = [word for before, word in zip(["", *args], args, strict=False) if before not in ("-o", "--output")]
         method = next((word for word in loose if word in registry.names()), None)
         return _with_flags(method).make_context(info_name, args, parent, **extra)
+
+
+def _with_flags(named: str | None) -> Any:
+    """`_reconstruct` as a command, with an option for each flag of a method's settings."""
+    from xct import registry
+
+    method, spec = registry.find(named or registry.DEFAULT)
+    parameters = dict(list(inspect.signature(_reconstruct).parameters.items())[:-1])
+    for name, field in spec.settings.model_fields.items():
+        if field.json_schema_extra == {"flag": True} and name not in parameters:
+            kind: Any = field.annotation
+            option = Option(help=options.describe(field), rich_help_panel=f"Options of {method}")
+            parameters[name] = inspect.Parameter(
+                name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option]
+            )
+
+    def extended(**given: Any) -> None:
+        _reconstruct(**given)
+
+    extended.__signature__ = inspect.Signature(list(parameters.values()))  # type: ignore[attr-defined]
+    extended.__annotations__ = {name: parameter.annotation for name, parameter in parameters.items()}
+    app = typer.Typer(add_completion=False)
+    app.command("recon", help=spec.summary if named else command.__doc__)(extended)
+    return typer.main.get_command(app)
 
 
 def _method_and_source(words: list[str]) -> tuple[str | None, str | None]:
@@ -87,7 +58,8 @@ def _method_and_source(words: list[str]) -> tuple[str | None, str | None]:
     if len(words) > 2:
         raise XctError(f"{len(words)} names were given. Give a method and one input; quote a path that has spaces.")
     if len(words) == 2:
-        return words[0], words[1]
+        swapped = words[0] not in registry.names() and words[1] in registry.names()
+        return (words[1], words[0]) if swapped else (words[0], words[1])
     if words and words[0] in registry.names():
         return words[0], None
     if words and re.fullmatch(r"[\w-]+", words[0]) and words[0] != "phantom" and not Path(words[0]).exists():
@@ -107,16 +79,24 @@ def _assigned(assignments: list[str]) -> dict[str, Any]:
 
 
 def _reconstruct(
-    words: list[str],
-    output: Path | None,
-    recipe: str | None,
-    assignments: list[str],
-    overwrite: bool,
-    as_json: bool,
+    words: Annotated[list[str] | None, Argument(metavar="[METHOD] [INPUT]", help=_WORDS)] = None,
+    output: Annotated[
+        Path | None, Option("-o", "--output", help="Run folder (default: a new one in xct-runs).")
+    ] = None,
+    views: options.Views = None,
+    size: options.Size = None,
+    photons: options.Photons = None,
+    recipe: Annotated[str | None, Option(help="A named recipe, or a TOML file such as a run's recipe.toml.")] = None,
+    assignments: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting that `xct methods METHOD` lists.")
+    ] = None,
+    overwrite: options.Overwrite = False,
+    as_json: options.Json = False,
     **flags: Any,
 ) -> None:
-    method, source = _method_and_source(words)
-    settings = _assigned(assignments) | {key: value for key, value in flags.items() if value is not None}
+    method, source = _method_and_source(words or [])
+    flags |= {"views": views, "size": size, "photons": photons}
+    settings = _assigned(assignments or []) | {key: value for key, value in flags.items() if value is not None}
 
     from xct.api.recon import recon
     from xct.cli import display
@@ -133,9 +113,6 @@ def _reconstruct(
     if as_json:
         display.show_facts({**run.record, "folder": str(run.folder)}, as_json)
     else:
-        display.show_picture(run.preview)
-        display.show_scores({run.record["method"]: run.scores, **run.record["other_scores"]})
-        outcome = "Stopped early after" if run.interrupted else "Solved in"
-        display.out.print(f"{outcome} {run.record['seconds']['solve']:.1f} s. Wrote volume.nrrd and preview.png to {run.folder}", soft_wrap=True)
+        display.show_run(run)
     if run.interrupted:
         raise typer.Exit(130)

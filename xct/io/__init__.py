@@ -1,5 +1,6 @@
 """Reads scans and volumes, one module to a format."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from xct.errors import XctError
@@ -7,7 +8,14 @@ from xct.io import nifti, npy, npz, nrrd, r2
 from xct.scan import Scan
 from xct.volume import Volume
 
-_READERS = {".nii": nifti.read, ".nii.gz": nifti.read, ".nrrd": nrrd.read, ".nhdr": nrrd.read, ".npy": npy.read, ".npz": npz.read}
+_READERS: dict[str, Callable[[Path], Scan | Volume]] = {
+    ".nii": nifti.read,
+    ".nii.gz": nifti.read,
+    ".nrrd": nrrd.read,
+    ".nhdr": nrrd.read,
+    ".npy": npy.read,
+    ".npz": npz.read,
+}
 
 
 def read(path: Path) -> Scan | Volume:

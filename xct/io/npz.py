@@ -48,7 +48,9 @@ def _line_integrals(path: Path, stored: np.ndarray) -> np.ndarray:
 
 def read(path: Path) -> Scan:
     with reading(path, "an .npz scan"), np.load(path) as file:
-        memory.require(5 * sum(item.file_size for item in file.zip.infolist()), f"Reading {path}", "Bin or thin it first.")
+        memory.require(
+            5 * sum(item.file_size for item in file.zip.infolist()), f"Reading {path}", "Bin or thin it first."
+        )
         stored = {name.lower(): name for name in file.files}
         keys = {role: next((stored[name] for name in names if name in stored), "") for role, names in _NAMES.items()}
         is_parallel = "parallel" in stored and bool(file[stored["parallel"]])

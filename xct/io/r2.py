@@ -42,7 +42,10 @@ def _views(folder: Path, scanner: dict[str, Any], entries: list[dict[str, Any]],
     if scanner["mode"] == "parallel":
         geometry = Geometry.parallel(angles, **detector)
     elif scanner["mode"] == "cone":
-        distances = {"source_to_axis": float(scanner["DSO"]), "source_to_detector": float(scanner["DSD"])}
+        distances: dict[str, Any] = {
+            "source_to_axis": float(scanner["DSO"]),
+            "source_to_detector": float(scanner["DSD"]),
+        }
         geometry = Geometry.cone(angles, **distances, **detector)
     else:
         raise XctError(f"{folder / INDEX} has mode {scanner['mode']!r}. Use 'cone' or 'parallel'.")
@@ -54,10 +57,14 @@ def _views(folder: Path, scanner: dict[str, Any], entries: list[dict[str, Any]],
         with reading(path, "a NumPy array"):
             stored = np.load(path, mmap_mode="r")
             if stored.shape != image.shape:
-                raise XctError(f"{path} is {stored.shape} but nDetector is {[rows, cols]}. It lists rows, then columns.")
+                raise XctError(
+                    f"{path} is {stored.shape} but nDetector is {[rows, cols]}. It lists rows, then columns."
+                )
             image[:] = stored
         if not np.isfinite(image).all():
-            raise XctError(f"{path} holds NaN or infinite values. Fill in dead pixels, or remove the view from {INDEX}.")
+            raise XctError(
+                f"{path} holds NaN or infinite values. Fill in dead pixels, or remove the view from {INDEX}."
+            )
     return Scan(images, geometry, grid)
 
 
@@ -69,7 +76,9 @@ def _reference(folder: Path, meta: dict[str, Any], grid: Grid) -> Volume | None:
     if volume.grid.shape != grid.shape:
         raise XctError(f"{folder / name} is {volume.grid.shape} but nVoxel is {list(grid.shape)}. Make them agree.")
     ours = meta.get("xct", {})
-    return replace(volume, grid=grid, placement=np.array(ours.get("placement", np.eye(4))), peak=ours.get("peak", volume.peak))
+    return replace(
+        volume, grid=grid, placement=np.array(ours.get("placement", np.eye(4))), peak=ours.get("peak", volume.peak)
+    )
 
 
 def read(folder: Path) -> Scan:

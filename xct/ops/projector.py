@@ -26,7 +26,14 @@ class Projector:
         if geometry.is_parallel:
             vectors = [geometry.corner - grid.origin, geometry.u, geometry.v, geometry.source, still, still]
         else:
-            vectors = [geometry.source - grid.origin, still, still, geometry.corner - geometry.source, geometry.u, geometry.v]
+            vectors = [
+                geometry.source - grid.origin,
+                still,
+                still,
+                geometry.corner - geometry.source,
+                geometry.u,
+                geometry.v,
+            ]
         self._views = np.ascontiguousarray(np.stack(vectors, 1) / grid.spacing)
         self._group = self._planes_per_group(tolerance) if geometry.is_upright else 0
 

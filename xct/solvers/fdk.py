@@ -95,7 +95,9 @@ def fdk(scan: Scan, window: Window = "ramp", progress: Progress | None = None) -
     """Attenuation [x, y, z]. Negative values are kept. One pass is short, so it is never cut off."""
     geometry, grid = scan.geometry, scan.grid
     if not is_circular(geometry):
-        raise XctError("Filtered backprojection needs a circular scan about z with an upright detector. Use sart or r2gs.")
+        raise XctError(
+            "Filtered backprojection needs a circular scan about z with an upright detector. Use sart or r2gs."
+        )
     on_axis = geometry.cameras()[0, :, 3]
     axis_col = on_axis[0] / on_axis[2]
     # on_axis[2] is the source's distance to the axis, which cancels the smear's 1 / depth² there.

@@ -37,7 +37,8 @@ class Misfit:
         frequencies = (np.arange(geometry.cols) + 0.5) / (2 * geometry.cols * width)
         knee = 2 * views_per_radian(scan) / grid.size[:2].max()
         gains = np.sin(np.pi / 2 * np.minimum(frequencies / knee, 1))
-        self.noise_gain = float(np.sqrt(np.mean(gains**2) * len(geometry) * self.sampling * min(grid.spacing[:2])))
+        passed = gains * (0.73 + 0.27 * np.cos(2 * np.pi * frequencies * width))  # with the usual blur
+        self.noise_gain = float(np.sqrt(np.mean(passed**2) * len(geometry) * self.sampling * min(grid.spacing[:2])))
         self._low = cosine_basis(geometry.cols, max(int((frequencies < knee).sum()), 1))
         self._cut = (self._low.T * torch.from_numpy(gains[: len(self._low)] - 1).float()).expand(len(geometry), -1, -1)
 

@@ -60,5 +60,7 @@ def level(volume: Tensor, share: float) -> float:
     values = np.sort(volume.numpy(), axis=None)
     mass = np.cumsum(values, dtype=np.float64)
     if not mass[-1] > 0:
-        raise XctError("The projections show nothing inside the grid. Check that they are -log(I / I0), and the offsets.")
+        raise XctError(
+            "The projections show nothing inside the grid. Check that they are -log(I / I0), and the offsets."
+        )
     return float(values[np.searchsorted(mass, share * mass[-1])])

@@ -1,7 +1,6 @@
 """The edge-preserving solver: accelerated proximal gradient steps on `Misfit` and `EdgePrior`, coarse to fine."""
 
 import math
-from collections.abc import Iterable
 
 import numpy as np
 from torch import Tensor
@@ -44,10 +43,10 @@ class TvSolver:
 
         probe = self._misfit(min(self._size, 96))
         self._step = _STEP * probe.sampling / probe.curvature()
-        # The noise that one step carries into a voxel.
+        # The noise that one step carries into a voxel. The prior must outweigh it, or takes it for edges.
         noise = noise_level(self._full.scan.projections) * self._full.noise_gain * self._step / self._full.sampling
-        self.strength = max(noise / 0.005, 0.3) * settings.smoothing
-        self._weight, self._edge = 0.005 * self.strength**0.75, 0.012 * self.strength**0.7
+        self.strength = math.hypot(noise / 0.0035, 0.4) * settings.smoothing
+        self._weight, self._edge = 0.005 * self.strength, max(0.012 * self.strength**0.4, 0.005 * self.strength)
 
         # More views need fewer iterations. A missing wedge fills slowly, and coarse grids fill it cheaply.
         views, usual = len(scan.geometry), _ITERATIONS[settings.quality]
@@ -58,13 +57,13 @@ class TvSolver:
     def _misfit(self, size: int) -> Misfit:
         return self._full if size == self._size else Misfit(self._full.scan, self._full.scan.grid.resized(size))
 
-    def _iterate(self, misfit: Misfit, start: Tensor, steps: Iterable[int]) -> Tensor:
+    def _iterate(self, misfit: Misfit, start: Tensor, count: int, progress: Progress) -> Tensor:
         grid, is_full = misfit.scan.grid, misfit is self._full
         current = _copy(resize_volume(start, grid.shape)).div_(self.unit)
         ahead, prior = _copy(current), EdgePrior(grid)
         softness, edge = (self._softness, self._edge) if is_full else (_COARSE_SOFTNESS, 2 * self._edge)
         lowest, gain = math.inf, 1.0
-        for index in steps:
+        for index in progress.steps(f"Voxels, {max(grid.shape)} a side", count):
             error = misfit.compare(ahead, softness)
             if not error <= 2 * lowest:  # the step is too long for this geometry
                 gain, lowest = 0.7 * gain, math.inf
@@ -81,13 +80,12 @@ class TvSolver:
         """Attenuation at half the resolution, in an eighth of the time. A small grid gets only a rough guess."""
         volume = self._rough
         for size in [self._size >> shift for shift in range(12, 0, -1) if self._size >> shift >= 40]:
-            steps = progress.steps(f"Voxels, {size} a side", self._coarse_iterations)
-            volume = self._iterate(self._misfit(size), volume, steps)
+            volume = self._iterate(self._misfit(size), volume, self._coarse_iterations, progress)
         return volume
 
     def refine(self, start: Tensor, progress: Progress) -> Tensor:
         """Attenuation on the scan's grid, from a start of any resolution."""
-        return self._iterate(self._full, start, progress.steps(f"Voxels, {self._size} a side", self._iterations))
+        return self._iterate(self._full, start, self._iterations, progress)
 
     def error(self, volume: Tensor) -> float:
         """How badly a volume on the scan's grid fits the views."""

@@ -19,7 +19,12 @@ from xct_r2_gaussian.kernels import CUTOFF, Rasterizer, Voxelizer
 
 def _table(means: Tensor, scales: Tensor, quats: Tensor, densities: Tensor) -> Tensor:
     count = len(means)
-    for name, tensor, shape in (("means", means, [3]), ("scales", scales, [3]), ("quats", quats, [4]), ("densities", densities, [])):
+    for name, tensor, shape in (
+        ("means", means, [3]),
+        ("scales", scales, [3]),
+        ("quats", quats, [4]),
+        ("densities", densities, []),
+    ):
         expect_shape(tensor, [count, *shape], name)
     table = torch.cat([means.T, scales.T, quats.T, densities[None]]).contiguous()
     if not (table.isfinite().all() and (scales > 0).all() and quats.any(1).all()):

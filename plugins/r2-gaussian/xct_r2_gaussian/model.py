@@ -47,4 +47,6 @@ class Model:
         """One Adam step from `gradient`, which it clears. `rates` are of means, scales, rotations and densities."""
         self._steps += 1
         means, scales, quats, density = rates
-        compiled().adam_step(self._state, [means] * 3 + [scales] * 3 + [quats] * 4 + [density], self._steps, *_BETAS, *self.bounds)
+        compiled().adam_step(
+            self._state, [means] * 3 + [scales] * 3 + [quats] * 4 + [density], self._steps, *_BETAS, *self.bounds
+        )

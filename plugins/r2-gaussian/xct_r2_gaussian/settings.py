@@ -10,6 +10,10 @@ from pydantic import Field
 from xct.method import flag
 from xct.solvers.settings import TvSettings
 
+# Steps, Gaussians at the start, and pixel size in voxels.
+_BEFORE_REFINING = {"draft": (300, 30_000, 1.4), "standard": (1000, 50_000, 1.0), "best": (2000, 70_000, 1.0)}
+_ALONE = {"draft": (1000, 50_000, 1.0), "standard": (2500, 50_000, 0.7), "best": (10_000, 100_000, 0.7)}
+
 
 class GaussianSettings(TvSettings):
     steps: int | None = flag(None, "Steps of one view each. Default: by quality.", ge=1)
@@ -35,7 +39,9 @@ class GaussianSettings(TvSettings):
     rate_density: float = Field(5e-2, ge=0, le=1, description="First learning rate of the densities' softplus inputs.")
     schedule: int | None = Field(None, ge=1, description="Steps over which the rates fall tenfold. Default: all.")
 
-    control_from: int = Field(200, ge=1, description="First step of density control. It ends half way down the schedule.")
+    control_from: int = Field(
+        200, ge=1, description="First step of density control. It ends half way down the schedule."
+    )
     control_every: int = Field(100, ge=1, description="Steps between rounds of density control.")
     grow_threshold: float = Field(5e-5, ge=0, description="Mean pull on a centre at which a Gaussian multiplies.")
     max_growth: float = Field(1.3, ge=1, le=100, description="Most Gaussians, as a multiple of `count`.")
@@ -44,8 +50,7 @@ class GaussianSettings(TvSettings):
 
     def resolved(self, shape: tuple[int, ...], strength: float) -> "Plan":
         """Fill in what was left to the quality, the grid's shape and the strength of prior that the scan calls for."""
-        effort = ("draft", "standard", "best").index(self.quality) + (0 if self.refine else 2)
-        steps, count, pixel = _EFFORTS[effort]
+        steps, count, pixel = (_BEFORE_REFINING if self.refine else _ALONE)[self.quality]
         defaults = {
             "steps": steps,
             "schedule": self.steps or steps,
@@ -54,11 +59,7 @@ class GaussianSettings(TvSettings):
             "min_scale": min(0.6 / max(shape), 0.1),
             "tv_weight": 0.1 * max(strength, 1),
         }
-        return Plan(**defaults | self.model_dump(exclude_none=True))
-
-
-# Steps, Gaussians and pixel size. Gaussians that are the final result get more than those that start a refinement.
-_EFFORTS = ((300, 30_000, 1.4), (1000, 50_000, 1.0), (2000, 70_000, 1.0), (4000, 70_000, 0.7), (10_000, 100_000, 0.7))
+        return Plan.model_validate(defaults | self.model_dump(exclude_none=True))
 
 
 class Plan(GaussianSettings):
