@@ -146,3 +146,8 @@ def test_outside_plugin_gets_flags_and_a_broken_one_disables_only_itself(cli, tm
     assert "Reinstall" in cli("recon", "bad", code=1).stderr
     cli("recon", "flat", *SMALL, "--level", 0.25, "-o", "out")
     assert xct.info(tmp_path / "out/volume.nrrd")["range"] == [0.25, 0.25]
+
+
+def test_a_recipe_brings_its_methods_options(cli):
+    record = json.loads(cli("recon", "--recipe", "paper", *SMALL, "--steps", 5, "--json").stdout)
+    assert (record["method"], record["details"]["steps"]) == ("r2-gaussian", 5)

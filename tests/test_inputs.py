@@ -49,6 +49,8 @@ def test_npz_gives_one_volume_however_it_is_saved(npz, balls):
         {"angles": -ANGLES},
         {"angles": np.degrees(ANGLES)},
         {"sinogram": npz.images + 0.03},
+        {"sinogram": npz.images + 0.3},
+        {"parallel": "False"},
         {"sinogram": np.asfortranarray(npz.images).astype(">f8")},
         {"sinogram": npz.images[[*range(40), 0]], "angles": np.append(ANGLES, 2 * np.pi)},
         {"sinogram": None, "projections": npz.images, "sid": None, "DSO": np.array([110.0])},
@@ -187,3 +189,44 @@ def test_walnut_is_understood(shared):
     assert scan.geometry.shape == (240, 256, 256)
     assert np.degrees(scan.geometry.angles[1]) == pytest.approx(1.5, abs=1e-3)
     assert abs(np.median(scan.projections[:, :, :3])) < 0.004
+
+
+def test_npz_may_give_the_detectors_offset(npz, balls):
+    shifted = npz(sinogram=npz.images[:, :, 4:], angles=-ANGLES, offset_u=2.0)
+    assert balls.worst_error(xct.recon("fdk", shifted).volume) < 0.05
+
+
+def test_a_pipe_wider_than_the_detector_is_read_with_a_warning(npz):
+    across = np.linspace(-1, 1, 72)
+    pipe = np.sqrt(1.3**2 - across**2) - np.sqrt(1.1**2 - across**2)
+    assert "past the detector" in xct.info(npz(sinogram=np.broadcast_to(pipe, npz.images.shape)))["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"), [(lambda b: np.exp(-b / 4), "intensities"), (lambda b: (b * 99).astype("u2"), "counts")]
+)
+def test_r2_folder_of_raw_readings_is_refused(folder, change, message):
+    for path in folder.glob("proj_train/*.npy"):
+        np.save(path, change(np.load(path)))
+    with pytest.raises(XctError, match=message):
+        xct.recon("fdk", folder)
+
+
+def test_overwrite_never_replaces_the_input(folder, tmp_path):
+    xct.recon("fdk", folder, output=tmp_path / "run")
+    for source in (tmp_path / "run", tmp_path / "run/volume.nrrd"):
+        with pytest.raises(XctError, match="replace the input"):
+            xct.recon("fdk", source, output=tmp_path / "run", overwrite=True)
+    with pytest.raises(XctError, match="replace the input"):
+        xct.simulate(folder / "vol_gt.npy", output=folder, overwrite=True)
+
+
+@pytest.mark.parametrize("size", [None, 16])
+def test_eval_repeats_the_score_of_a_run_in_its_scans_folder(folder, size):
+    run = xct.recon("fdk", folder, output=folder, size=size)
+    assert xct.eval(folder, folder)["psnr"] == pytest.approx(run.scores["psnr"])
+
+
+def test_a_bare_array_is_refused():
+    with pytest.raises(XctError, match="wrap it"):
+        xct.recon("fdk", np.ones((32, 32, 32)))

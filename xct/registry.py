@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import entry_points
+from pathlib import Path
 
+from xct import recipe as recipes
 from xct.errors import XctError
 from xct.method import MethodSpec
 
@@ -50,3 +52,18 @@ def find(name: str) -> tuple[str, MethodSpec]:
                 raise XctError(f"The {name} plugin failed to load ({method.fault}). Reinstall its package.")
             return method.name, method.spec
     raise XctError(f"There is no method {name!r}. Choose one of {', '.join(names())}.")
+
+
+def find_recipe(recipe: str | Path | None, method: str | None) -> recipes.Recipe:
+    """A named recipe, a TOML file or a run folder's recipe, checked to be for `method` if that is given."""
+    if recipe is None:
+        return recipes.Recipe()
+    specs = [find(method)[1]] if method else [found.spec for found in methods() if found.spec]
+    named = {name: path for spec in specs for name, path in recipes.named_recipes(spec).items()}
+    path = named.get(str(recipe), Path(recipe))
+    if not path.exists():
+        raise XctError(f"There is no recipe {str(recipe)!r}. Give {' or '.join([*named, 'the path of a TOML file'])}.")
+    found = recipes.read(path / "recipe.toml" if path.is_dir() else path)
+    if method and found.method and find(found.method)[0] != find(method)[0]:
+        raise XctError(f"{recipe} is a recipe for {found.method}, not {method}. Run `xct recon {found.method}`.")
+    return found

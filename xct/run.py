@@ -77,7 +77,8 @@ def read_record(folder: Path) -> dict[str, Any]:
         return record
 
 
-def _present(folder: Path) -> list[Path]:
+def files_in(folder: Path) -> list[Path]:
+    """The files in a folder that saving a run there could replace."""
     return [path for pattern in _PATTERNS for path in folder.glob(pattern)]
 
 
@@ -87,13 +88,13 @@ def _files_of(folder: Path) -> list[Path]:
         listed = read_record(folder).get("files", [])
     except XctError:
         return []
-    return [path for path in _present(folder) if path.name in listed]
+    return [path for path in files_in(folder) if path.name in listed]
 
 
 def check_free(folder: Path, overwrite: bool, needed: float = 0) -> None:
     """Raise unless a run can be saved there without unasked loss."""
     check_writable(folder, needed)
-    if not overwrite and (present := _present(folder)):
+    if not overwrite and (present := files_in(folder)):
         raise XctError(f"{folder} already holds {present[0].name}. Choose another folder with -o, or pass --overwrite.")
 
 

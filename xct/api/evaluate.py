@@ -1,5 +1,7 @@
 """Score a volume against a reference."""
 
+from pathlib import Path
+
 import numpy as np
 from nibabel import orientations
 
@@ -25,11 +27,14 @@ def eval(volume: inputs.Source, reference: inputs.Source, *, peak: float | None 
         reference: A volume, a run folder, a scan that has a reference, or a phantom's name.
         peak: Full scale. The default is the reference's maximum, or 1 for the R² benchmark's volumes.
     """
-    scored = _volume(volume)
+    is_run = isinstance(volume, str | Path) and (Path(volume) / "volume.nrrd").exists()
+    scored = _volume(Path(str(volume), "volume.nrrd") if is_run else volume)
     truth = _volume(reference, max(scored.grid.shape))
     values = scored.values
     if not any(inputs.label(source).lower().endswith(".npy") for source in (volume, reference)):
         turn = orientations.ornt_transform(*(orientations.io_orientation(v.placement) for v in (scored, truth)))
         values = np.ascontiguousarray(orientations.apply_orientation(values, turn))
+    if truth.grid.resized(max(values.shape)).shape == values.shape:
+        truth = inputs.resized(truth, max(values.shape))
     peak = truth.full_scale if peak is None else peak
     return {**metrics.compare(truth.values, values, peak), "peak": peak}

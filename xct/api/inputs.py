@@ -23,6 +23,8 @@ WATER = 0.02  # 1/mm, near 60 keV
 def label(source: Source) -> str:
     if isinstance(source, Scan | Volume):
         return type(source).__name__.lower()
+    if not isinstance(source, str | Path | None):
+        raise XctError(f"The input is a {type(source).__name__}. Give a path, or wrap it in xct.Volume or xct.Scan.")
     return "phantom" if source is None else str(source)
 
 
@@ -41,8 +43,8 @@ def load(source: Source, size: int | None = None) -> Scan | Volume:
 
 
 def is_hounsfield(volume: Volume) -> bool:
-    """Air is -1000 HU, and nothing else that xct reads is much below 0."""
-    return bool(np.mean(volume.values < -500) > 0.001)
+    """Air and fat are far below 0 HU, and attenuation never is."""
+    return bool(np.mean(volume.values < -50) > 0.001)
 
 
 def attenuation(volume: Volume) -> Volume:
@@ -52,7 +54,8 @@ def attenuation(volume: Volume) -> Volume:
     return replace(volume, values=np.maximum(WATER * (1 + volume.values / 1000), 0), peak=None)
 
 
-def _resized(volume: Volume, size: int | None) -> Volume:
+def resized(volume: Volume, size: int | None) -> Volume:
+    """What `--size` makes of a volume."""
     if size is None or size == max(volume.grid.shape):
         return volume
     grid = volume.grid.resized(size)
@@ -64,15 +67,15 @@ def scan_of_volume(
     volume: Volume, settings: ScanSettings, beam: simulation.Beam = "cone", degrees: float = 360
 ) -> Scan:
     converted = attenuation(volume)
-    notes = () if converted is volume else (f"Read the values as Hounsfield units, with water at {WATER} /mm.",)
-    volume = _resized(converted, settings.size)
+    unit = "attenuation in 1/mm" if converted is volume else f"Hounsfield units, with water at {WATER} /mm"
+    volume = resized(converted, settings.size)
     shift = np.eye(4)
     shift[:3, 3] = volume.grid.center
     centred = Grid(volume.grid.shape, volume.grid.spacing)
     volume = replace(volume, grid=centred, placement=volume.placement @ shift)
     geometry = simulation.geometry_for(volume.grid, settings.views or simulation.DEFAULT_VIEWS, beam, degrees)
     scan = simulation.simulate(volume, geometry, settings.photons, settings.noise_seed)
-    scan.notes = (*notes, *scan.notes)
+    scan.notes = (f"Read the values as {unit}.", *scan.notes)
     return scan
 
 
@@ -83,9 +86,11 @@ def prepare(source: Source, settings: ScanSettings) -> Scan:
         return scan_of_volume(scan, settings)
     if not scan.projections.max() > 0:
         raise XctError(f"{label(source)} has no positive value. Store -log(I / I0), in which matter is positive.")
+    if settings.photons != ScanSettings.model_fields["photons"].default:
+        raise XctError(f"{label(source)} is already a scan, so no noise is simulated. Leave out --photons.")
     if settings.views:
         scan = scan.thinned(settings.views)
     if settings.size:
-        reference = scan.reference and _resized(scan.reference, settings.size)
+        reference = scan.reference and resized(scan.reference, settings.size)
         scan = scan.but(grid=scan.grid.resized(settings.size), reference=reference)
     return scan

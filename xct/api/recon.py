@@ -12,25 +12,12 @@ from xct import recipe as recipes
 from xct.api import inputs
 from xct.api.info import machine
 from xct.errors import XctError
+from xct.io.whole import spare_input
 from xct.method import MethodSpec, Reconstruction
 from xct.progress import Progress, on_interrupt
 from xct.scan import Scan
 from xct.solvers.fdk import fdk, is_circular
 from xct.volume import Volume
-
-
-def _find_recipe(recipe: str | Path | None, method: str | None) -> recipes.Recipe:
-    if recipe is None:
-        return recipes.Recipe()
-    specs = [registry.find(method)[1]] if method else [found.spec for found in registry.methods() if found.spec]
-    named = {name: path for spec in specs for name, path in recipes.named_recipes(spec).items()}
-    path = named.get(str(recipe), Path(recipe))
-    if not path.exists():
-        raise XctError(f"There is no recipe {str(recipe)!r}. Give {' or '.join([*named, 'the path of a TOML file'])}.")
-    found = recipes.read(path / "recipe.toml" if path.is_dir() else path)
-    if method and found.method and registry.find(found.method)[0] != registry.find(method)[0]:
-        raise XctError(f"{recipe} is a recipe for {found.method}, not {method}. Run `xct recon {found.method}`.")
-    return found
 
 
 def _bytes_needed(scan: Scan, spec: MethodSpec) -> float:
@@ -80,12 +67,13 @@ def recon(
         settings: `views`, `size`, `photons`, `noise_seed` and the method's own. They override the recipe.
     """
     started, progress = time.perf_counter(), progress or Progress()
-    chosen = _find_recipe(recipe, method)
+    chosen = registry.find_recipe(recipe, method)
     name, spec = registry.find(method or chosen.method or registry.DEFAULT)
     for_scan = {key: settings.pop(key) for key in recipes.ScanSettings.model_fields if key in settings}
     scan_settings = recipes.validate(recipes.ScanSettings, chosen.scan, for_scan)
     method_settings = recipes.validate(spec.settings, chosen.settings, settings)
     if output is not None:
+        spare_input(source, run.files_in(Path(output)))
         run.check_free(Path(output), overwrite)
 
     scan = inputs.prepare(source, scan_settings)

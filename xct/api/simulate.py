@@ -6,7 +6,7 @@ from typing import get_args
 from xct.api import inputs
 from xct.errors import XctError
 from xct.io import r2
-from xct.io.whole import check_writable
+from xct.io.whole import check_writable, spare_input
 from xct.recipe import ScanSettings, validate
 from xct.scan import Scan
 from xct.simulation import Beam
@@ -33,6 +33,7 @@ def simulate(
         raise XctError(f"Cannot simulate a {beam} beam over {arc:g}°. Choose cone or parallel, over up to 360°.")
     if output is not None:
         check_writable(Path(output), 0)
+        spare_input(source, [Path(output) / "vol_gt.npy"])
         if not overwrite and any((Path(output) / name).exists() for name in (r2.INDEX, "vol_gt.npy", "proj_train")):
             raise XctError(f"{output} already holds a scan. Choose another folder with -o, or pass --overwrite.")
     volume = inputs.load(source, chosen.size)

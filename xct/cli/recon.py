@@ -25,6 +25,9 @@ class ReconCommand(TyperCommand):
 
         loose = [word for before, word in zip(["", *args], args, strict=False) if before not in ("-o", "--output")]
         method = next((word for word in loose if word in registry.names()), None)
+        words = [part for word in args for part in (word.split("=", 1) if word.startswith("--recipe=") else [word])]
+        if method is None and "--recipe" in words[:-1]:
+            method = registry.find_recipe(words[words.index("--recipe") + 1], None).method
         return _with_flags(method).make_context(info_name, args, parent, **extra)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from xct import memory
 from xct.errors import XctError, reading
 from xct.geometry import Geometry
+from xct.io.counts import refuse_counts
 from xct.scan import Scan
 
 _NAMES = {
@@ -33,16 +34,10 @@ def _radians(path: Path, key: str, angles: np.ndarray) -> np.ndarray:
 
 
 def _line_integrals(path: Path, stored: np.ndarray) -> np.ndarray:
-    if stored.dtype.kind != "f":
-        raise XctError(f"The projections in {path} are {stored.dtype}, like raw counts. Store -log(I / I0) as floats.")
     if stored.ndim not in (2, 3) or not stored.size:
         raise XctError(f"The projections in {path} have shape {stored.shape}. Store them as (view, row, column).")
     images = stored[:, None] if stored.ndim == 2 else stored
-    sample = images[:: max(len(images) // 8, 1)].astype(np.float32)
-    quarter = images.shape[2] // 4
-    edges, middle = sample[..., [0, -1]].mean((0, 1)), sample[..., quarter : images.shape[2] - quarter].mean()
-    if edges.min() > 1.1 * middle > 0 and np.median(sample[..., [0, -1]]) > 0.6 * np.quantile(sample, 0.999):
-        raise XctError(f"The projections in {path} are brightest in air, like intensities. Store -log(I / I0).")
+    refuse_counts(path, images, stored.dtype)
     return images
 
 
@@ -53,7 +48,7 @@ def read(path: Path) -> Scan:
         )
         stored = {name.lower(): name for name in file.files}
         keys = {role: next((stored[name] for name in names if name in stored), "") for role, names in _NAMES.items()}
-        is_parallel = "parallel" in stored and bool(file[stored["parallel"]])
+        is_parallel = "parallel" in stored and str(file[stored["parallel"]].item()).lower() in ("true", "1", "1.0")
         for role, key in keys.items():
             if not key and not (is_parallel and role in ("sid", "sdd")):
                 hint = ", or parallel=True for a parallel beam" if role in ("sid", "sdd") else ""
@@ -73,6 +68,9 @@ def read(path: Path) -> Scan:
                 "Store one angle for each, and the projections as (view, row, column)."
             )
         detector: dict[str, Any] = {"shape": images.shape[1:], "pixel": (length("du"), length("dv"))}
+        detector["offset"] = [
+            float(file[stored[key]].item()) if key in stored else 0 for key in ("offset_u", "offset_v")
+        ]
         if is_parallel:
             geometry = Geometry.parallel(angles, **detector)
         else:

@@ -11,6 +11,7 @@ from xct import memory
 from xct.errors import XctError, check_format, reading
 from xct.geometry import Geometry, dot, norm
 from xct.io import npy
+from xct.io.counts import refuse_counts
 from xct.io.whole import staged
 from xct.scan import Scan
 from xct.volume import Grid, Volume
@@ -65,6 +66,7 @@ def _views(folder: Path, scanner: dict[str, Any], entries: list[dict[str, Any]],
             raise XctError(
                 f"{path} holds NaN or infinite values. Fill in dead pixels, or remove the view from {INDEX}."
             )
+    refuse_counts(folder, images, stored.dtype)
     return Scan(images, geometry, grid)
 
 
@@ -95,6 +97,8 @@ def read(folder: Path) -> Scan:
         except KeyError as missing:
             raise XctError(f"{folder / INDEX} lacks the key {missing}. Add it.") from None
         scan.reference = _reference(folder, meta, grid)
+        if not scan.reference and (name := meta.get("vol") or meta.get("ct")):
+            scan.notes = (f"The reference {name} is missing, so the volume is not scored against it.",)
         return scan
 
 
@@ -118,14 +122,18 @@ def write(folder: Path, scan: Scan) -> None:
         "proj_train": [],
         "proj_test": [],
     }
+    earlier = set(folder.glob("proj_train/proj_train_[0-9][0-9][0-9][0-9].npy"))
     with staged(folder, last=INDEX) as stage:
         (stage / "proj_train").mkdir()
         for view, (image, angle) in enumerate(zip(scan.projections, geometry.angles, strict=True)):
             name = f"proj_train/proj_train_{view:04d}.npy"
             np.save(stage / name, image)
+            earlier.discard(folder / name)
             meta["proj_train"].append({"file_path": name, "angle": angle})
         if scan.reference:
             meta["vol"] = "vol_gt.npy"
             meta["xct"] |= {"peak": scan.reference.full_scale, "placement": scan.reference.placement.tolist()}
             np.save(stage / meta["vol"], scan.reference.values)
         (stage / INDEX).write_text(json.dumps(meta, indent=2))
+    for path in earlier:
+        path.unlink()

@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -31,3 +31,11 @@ def staged(folder: Path, last: str) -> Iterator[Path]:
             target = folder / path.relative_to(stage)
             target.parent.mkdir(exist_ok=True)
             path.replace(target)
+
+
+def spare_input(source: object, replaced: Iterable[Path]) -> None:
+    """Raise if the file that a job reads is among those that it would replace."""
+    if isinstance(source, str | Path) and (path := Path(source).expanduser()).exists():
+        for other in replaced:
+            if other.exists() and any(read.exists() and other.samefile(read) for read in (path, path / "volume.nrrd")):
+                raise XctError(f"The result would replace the input {other}. Choose another folder with -o.")

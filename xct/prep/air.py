@@ -19,7 +19,7 @@ def air_level(images: np.ndarray) -> float:
     for side in (sample, sample[..., ::-1]):
         outer, inner = side[..., :width].mean(-1), side[..., width : 2 * width].mean(-1)
         level = float(np.median(outer))
-        faint = level < 0.2 * top
+        faint = level < 0.5 * top
         flat = abs(np.median(inner - outer)) < 0.005 * (top - level)
         # Noise that was clipped at zero has a positive mean, and no offset.
         clipped = side.min() == 0 and (side[..., :width] == 0).mean() > 0.25
@@ -29,7 +29,11 @@ def air_level(images: np.ndarray) -> float:
 
 
 def without_air(scan: Scan) -> Scan:
-    level = air_level(scan.projections)
-    if abs(level) < 1e-3 * scan.projections.max():
+    level, top = air_level(scan.projections), scan.projections.max()
+    if np.mean(scan.projections[..., [0, -1]] > level + 0.15 * (top - level)) > 0.1:
+        scan = scan.but(
+            "The object reaches past the detector's sides. If it is wider than the grid, its rim reads high."
+        )
+    if abs(level) < 1e-3 * top:
         return scan
     return scan.but(f"Subtracted an air level of {level:.3g}.", projections=scan.projections - np.float32(level))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from xct.geometry import Geometry
+from xct.geometry import Geometry, dot
 from xct.ops.resize import binned
 from xct.scan import Scan, even_views
 from xct.solvers.sart import survey
@@ -16,7 +16,8 @@ def reversed_sense(geometry: Geometry) -> Geometry:
     """The same circular scan with its angles negated."""
     mirror = np.array([1.0, -1.0, 1.0])
     flipped = replace(geometry, **{name: getattr(geometry, name) * mirror for name in ("source", "center", "u", "v")})
-    return replace(flipped, u=-flipped.u)
+    sideways = flipped.u * (dot(flipped.center, flipped.u) / dot(flipped.u, flipped.u))[:, None]
+    return replace(flipped, u=-flipped.u, center=flipped.center - 2 * sideways)
 
 
 def with_fitting_sense(scan: Scan) -> Scan:
@@ -35,5 +36,8 @@ def with_fitting_sense(scan: Scan) -> Scan:
     if ratio < _DECISIVE:
         note = f"Reversed the sense of rotation: the misfit is then {ratio:.2f} of that with the file's angles."
         return scan.but(note, geometry=reversed_sense(scan.geometry))
-    verdict = "fit the data better" if ratio > 1 / _DECISIVE else "fit the data no worse"
-    return scan.but(f"Kept the sense of rotation: the file's angles {verdict} than their reverse.")
+    if ratio > 1 / _DECISIVE:
+        return scan.but("Kept the sense of rotation: the file's angles fit the data better than their reverse.")
+    return scan.but(
+        "Kept the sense of rotation, which the data do not tell. If edges are doubled, check it and the axis."
+    )

@@ -19,6 +19,8 @@ from xct_r2_gaussian.model import Model
 from xct_r2_gaussian.reference import path_lengths
 from xct_r2_gaussian.settings import GaussianSettings, Plan
 
+_YOUNG = 300  # steps before which an interrupted fit may still be worse than a coarse volume
+
 
 def _mean_path(table: Tensor, scan: Scan) -> Tensor:
     """What an unrectified Gaussian's value exceeds its density by, on average."""
@@ -67,8 +69,8 @@ def reconstruct(scan: Scan, settings: GaussianSettings, progress: Progress) -> R
     result = Reconstruction(volume.numpy(), model, details={"gaussians": table.shape[1], "steps": steps})
     if progress.stopped:
         earlier = resize_volume(rough, scan.grid.shape)
-        if solver.error(earlier) < solver.error(volume):
-            progress.note("The start fitted the views better than the unfinished Gaussians, so it is the result.")
+        if steps < _YOUNG and solver.error(earlier) < solver.error(volume):
+            progress.note("The Gaussians had barely begun, so the result is the coarse volume that came before them.")
             result.values, result.stages = earlier.numpy(), {"gaussians": result.values}
     elif plan.refine:
         progress.note("Refining on the voxel grid. volume-gaussians.nrrd keeps the Gaussians alone.")
