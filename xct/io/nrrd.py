@@ -22,7 +22,7 @@ _MILLIMETRES = {"": 1.0, "mm": 1.0, "cm": 10.0, "m": 1e3, "um": 1e-3, "micron": 
 def read(path: Path) -> Volume:
     with reading(path, "a NRRD volume"):
         header = nrrd.read_header(str(path))
-        check_format(int(header.get("xct_format_version", FORMAT_VERSION)), FORMAT_VERSION, path)
+        check_format(header.get("xct_format_version", FORMAT_VERSION), FORMAT_VERSION, path)
         check_size(path, tuple(header["sizes"].tolist()))
         affine = np.eye(4)
         steps = np.asarray(header.get("space directions", np.diag(header.get("spacings", np.ones(3)))))[:3, :3]
