@@ -11,6 +11,8 @@ from xct.ops.resize import binned, cosine_basis
 from xct.scan import Scan, arc
 from xct.volume import Grid
 
+_REPAYMENT = 0.03  # a step; it must stay under 1 - momentum, or the volume rings
+
 
 def views_per_radian(scan: Scan) -> float:
     """How densely the directions that a scan covers are sampled."""
@@ -22,7 +24,9 @@ class Misfit:
     """½ ‖A G u - b‖², weighted by a filter along detector rows. G is a slight blur, applied on the detector.
 
     Low frequencies are measured by many views and high ones by one. The filter rises like a ramp until the views
-    stop overlapping and is flat from there, so that one step size suits every frequency.
+    stop overlapping and is flat from there, so that one step size suits every frequency. Left at that, low
+    frequencies would count for too little, and the prior would smear mass into the air. So the part of their
+    residual that the filter holds back is added up and repaid, until they count in full.
     """
 
     def __init__(self, scan: Scan, grid: Grid) -> None:
@@ -40,7 +44,8 @@ class Misfit:
         passed = gains * (0.73 + 0.27 * np.cos(2 * np.pi * frequencies * width))  # with the usual blur
         self.noise_gain = float(np.sqrt(np.mean(passed**2) * len(geometry) * self.sampling * min(grid.spacing[:2])))
         self._low = cosine_basis(geometry.cols, max(int((frequencies < knee).sum()), 1))
-        self._cut = (self._low.T * torch.from_numpy(gains[: len(self._low)] - 1).float()).expand(len(geometry), -1, -1)
+        self._gains = torch.from_numpy(gains[: len(self._low), None]).float()
+        self._owed = torch.zeros(len(geometry), len(self._low), geometry.rows)
 
         self._measured = kernels.by_column(torch.from_numpy(self.scan.projections)).mT
         self._residual, self._spare = kernels.zeros(self._measured.shape), kernels.zeros(self._measured.shape)
@@ -52,8 +57,9 @@ class Misfit:
         self._projector.forward(volume, add_to=self._spare.zero_().mT)
         return self._blur(self._spare, softness, self._residual)
 
-    def _push_back(self, images: Tensor, softness: float, factor: float, volume: Tensor) -> None:
-        images.baddbmm_(self._cut, self._low @ images, beta=factor, alpha=factor)
+    def _push_back(self, images: Tensor, low: Tensor, softness: float, factor: float, volume: Tensor) -> None:
+        """Add to `volume` the backprojection of the images plus the cosines `low`."""
+        images.baddbmm_(self._low.T.expand(len(images), -1, -1), low, beta=factor, alpha=factor)
         self._projector.adjoint(self._blur(images, softness, self._spare).mT, add_to=volume)
 
     def compare(self, volume: Tensor, softness: float) -> float:
@@ -62,12 +68,16 @@ class Misfit:
 
     def descend(self, volume: Tensor, softness: float, step: float) -> None:
         """Move the volume that was last compared down the gradient."""
-        self._push_back(self._residual, softness, -step, volume)
+        low = self._low @ self._residual
+        self._owed.lerp_((self._owed + low).mul_(1 - self._gains), _REPAYMENT)
+        self._push_back(
+            self._residual, low.mul_(self._gains - 1).addcmul_(self._gains, self._owed), softness, -step, volume
+        )
 
     def curvature(self) -> float:
         """The Hessian's largest eigenvalue, by power iteration."""
         volume = torch.randn(self.scan.grid.shape, generator=torch.Generator().manual_seed(0)).add_(0.1)
         for _ in range(12):
             images = self._predict(volume.div_(volume.norm()), 0)
-            self._push_back(images, 0, 1, volume.zero_())
+            self._push_back(images, (self._low @ images).mul_(self._gains - 1), 0, 1, volume.zero_())
         return float(volume.norm())
