@@ -19,6 +19,7 @@ _ITERATIONS = {"draft": 25, "standard": 100, "best": 300}  # on the full grid, f
 _MOMENTUM = 0.95
 _STEP = 0.9  # of 1 / curvature. This momentum is stable up to 1.34, which leaves room for an estimate that is low.
 _REFRESH = 10  # iterations between looks at where the edges are
+_CONVERGED = 50  # iterations
 _COARSE_SOFTNESS = 0.15
 
 
@@ -63,6 +64,8 @@ class TvSolver:
         ahead, prior = _copy(current), EdgePrior(grid)
         softness, edge = (self._softness, self._edge) if is_full else (_COARSE_SOFTNESS, 2 * self._edge)
         lowest, gain = math.inf, 1.0
+        # Once converged, the iterate wanders as edges are redrawn. A long run returns its mean.
+        total, terms = kernels.zeros(grid.shape) if is_full and count > _ITERATIONS["standard"] else None, 0
         for index in progress.steps(f"Voxels, {max(grid.shape)} a side", count):
             error = misfit.compare(ahead, softness)
             if not error <= 2 * lowest:  # the step is too long for this geometry
@@ -72,8 +75,12 @@ class TvSolver:
                 lowest = min(lowest, error)
             if index % _REFRESH == 0:
                 prior.follow(blur(current, [0.35] * 3), edge)
+                if total is not None and index >= _CONVERGED:
+                    total, terms = total.add_(current), terms + 1
             misfit.descend(ahead, softness, gain * self._step / misfit.sampling)
             prior.step(ahead, current, gain * self._weight, _MOMENTUM)
+        if total is not None:
+            current.add_(total).div_(terms + 1)
         return (blur(current, [softness] * 3, ahead) if is_full else current).mul_(self.unit)
 
     def coarse(self, progress: Progress) -> Tensor:

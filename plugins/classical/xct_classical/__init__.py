@@ -28,6 +28,6 @@ TV = MethodSpec(
     summary="Edge-preserving iterative reconstruction that tunes itself to the scan. The default.",
     settings=TvSettings,
     run="xct_classical.methods:tv",
-    volumes=7.5,
+    volumes=8,
     images=5,
 )

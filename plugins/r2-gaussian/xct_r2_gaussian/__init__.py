@@ -9,6 +9,6 @@ METHOD = MethodSpec(
     run="xct_r2_gaussian.method:reconstruct",
     aliases=("r2gs",),
     recipes="xct_recipes:r2-gaussian",
-    volumes=9,
+    volumes=9.5,
     images=7,
 )
