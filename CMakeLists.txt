@@ -22,19 +22,19 @@ set(FLAGS_avx2 -mavx2 -mfma)
 set(FLAGS_avx512 ${FLAGS_avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl)
 
 # One module per instruction set, chosen at run time by xct.ops.kernels. Separate modules keep the linker from
-# handing an AVX-512 copy of an inline function to a caller on an older processor.
+# handing an AVX-512 copy of an inline function to a caller on an older processor. They sit outside the packages, so
+# that Python finds them in a checkout too, where the source tree hides the installed package.
 function(add_kernels package source)
   foreach(isa IN LISTS INSTRUCTION_SETS)
-    string(MAKE_C_IDENTIFIER "${package}_${isa}" target)
+    set(target _${package}_${isa})
     nanobind_add_module(${target} NOMINSIZE ${source})
-    set_target_properties(${target} PROPERTIES OUTPUT_NAME _cpu_${isa} LIBRARY_OUTPUT_DIRECTORY ${package})
     target_include_directories(${target} PRIVATE xct/ops/csrc)
-    target_compile_definitions(${target} PRIVATE XCT_MODULE=_cpu_${isa})
+    target_compile_definitions(${target} PRIVATE XCT_MODULE=${target})
     target_compile_options(${target} PRIVATE -O3 -fno-math-errno -ffp-contract=fast ${FLAGS_${isa}})
     target_link_libraries(${target} PRIVATE Threads::Threads $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)
-    install(TARGETS ${target} LIBRARY DESTINATION ${package})
+    install(TARGETS ${target} LIBRARY DESTINATION .)
   endforeach()
 endfunction()
 
-add_kernels(xct/ops xct/ops/csrc/module.cpp)
+add_kernels(xct xct/ops/csrc/module.cpp)
 add_kernels(xct_r2_gaussian plugins/r2-gaussian/xct_r2_gaussian/csrc/module.cpp)

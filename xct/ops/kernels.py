@@ -16,7 +16,7 @@ from xct.errors import XctError
 
 def supported() -> tuple[str, ...]:
     """The instruction sets that this processor runs, widest last."""
-    return ("base", "avx2", "avx512")[: import_module("xct.ops._cpu_base").instruction_sets()]
+    return ("base", "avx2", "avx512")[: import_module("_xct_base").instruction_sets()]
 
 
 def instruction_set() -> str:
@@ -31,7 +31,7 @@ class Kernels:
     """A package's compiled functions, with torch's thread count as their last argument."""
 
     def __init__(self, package: str) -> None:
-        self._module = import_module(f"{package}._cpu_{instruction_set()}")
+        self._module = import_module(f"_{package}_{instruction_set()}")
 
     def __getattr__(self, name: str) -> Any:
         function = getattr(self._module, name)
@@ -39,7 +39,7 @@ class Kernels:
 
 
 @cache
-def load(package: str = "xct.ops") -> Kernels:
+def load(package: str = "xct") -> Kernels:
     return Kernels(package)
 
 
