@@ -35,10 +35,8 @@ VARIANTS = ("50", "75", "120deg")
 SUITES = {
     "main": [(f"{name}-25", job) for name in VOLUMES for job in JOBS],
     "peers": [(f"{name}-25", job) for name in ("chest", "skull") for job in PEERS],
-    "views": [
-        (f"{name}-{kind}", job) for name in ("chest", "skull") for kind in VARIANTS for job in ("tv", "r2gs", "paper")
-    ],
-    "phantoms": [(f"{name}-25", job) for name in PHANTOMS for job in ("tv", "r2gs", "paper")],
+    "views": [(f"{name}-{kind}", job) for name in ("chest", "skull") for kind in VARIANTS for job in ("r2gs", "paper")],
+    "phantoms": [(f"{name}-25", job) for name in PHANTOMS for job in ("r2gs", "paper")],
     "walnut": [(f"walnut-{views}", job) for views in (25, 50) for job in ("fdk", "tv", "r2gs", "paper")],
     "large": [("chest-512", "r2gs")],
 }

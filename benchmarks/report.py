@@ -49,7 +49,7 @@ def command_table(results: Results, scene: str) -> None:
 
 def scene_table(results: Results, suites: list[str]) -> None:
     scenes = dict.fromkeys(scene for suite in suites for scene, _ in SUITES[suite])
-    jobs = ("paper", "r2gs", "tv")
+    jobs = ("paper", "r2gs")
     rows = [[scene, *(cell(results.get((scene, job)), job != "paper") for job in jobs)] for scene in scenes]
     table(["Scene", *jobs], rows)
 

@@ -30,7 +30,7 @@ def _best_for(scan: Scan, fixed: bool) -> tuple[str, str]:
     complete = is_circular(scan.geometry) and len(scan.geometry) >= max(scan.grid.shape[:2]) / 2
     if complete and not fixed and _bytes_needed(scan, registry.find(registry.DEFAULT)[1]) > memory.available():
         return "fdk", f"the scan has views enough for it, and {registry.DEFAULT} would not fit in memory"
-    return registry.DEFAULT, "it gives the best volume for the time on sparse, noisy, limited-angle and full scans"
+    return registry.DEFAULT, "it gives the best volume for the time in xct's benchmarks"
 
 
 def _judge(scan: Scan, name: str, result: Reconstruction) -> tuple[dict[str, dict[str, float]], dict[str, np.ndarray]]:
