@@ -72,8 +72,8 @@ def plot(results: Results, path: Path) -> None:
         if points:
             colour = "grey" if name in PEERS else {"tv": "C0", "r2gs": "C1"}.get(name, "C2")
             axes.plot(*zip(*points, strict=True), "o-", color=colour)
-            axes.annotate(name, points[0], (-7, -2), textcoords="offset points", ha="right", color=colour)
-    axes.margins(x=0.1)
+            axes.annotate(name, points[0], (0, -14), textcoords="offset points", ha="center", color=colour)
+    axes.margins(0.08)
     axes.grid(alpha=0.3)
     figure.savefig(path, dpi=110)
 

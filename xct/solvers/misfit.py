@@ -26,7 +26,7 @@ class Misfit:
     Low frequencies are measured by many views and high ones by one. The filter rises like a ramp until the views
     stop overlapping and is flat from there, so that one step size suits every frequency. Left at that, low
     frequencies would count for too little, and the prior would smear mass into the air. So the part of their
-    residual that the filter holds back is added up and repaid, until they count in full.
+    residual that the filter holds back is added up and repaid.
     """
 
     def __init__(self, scan: Scan, grid: Grid) -> None:
@@ -66,10 +66,11 @@ class Misfit:
         """Project a volume, keep the residual, and return its norm."""
         return float(self._predict(volume, softness).sub_(self._measured).norm())
 
-    def descend(self, volume: Tensor, softness: float, step: float) -> None:
-        """Move the volume that was last compared down the gradient."""
+    def descend(self, volume: Tensor, softness: float, step: float, repay: bool) -> None:
+        """Move the volume that was last compared down the gradient. Without `repay`, what is owed stays as it is."""
         low = self._low @ self._residual
-        self._owed.lerp_((self._owed + low).mul_(1 - self._gains), _REPAYMENT)
+        if repay:
+            self._owed.lerp_((self._owed + low).mul_(1 - self._gains), _REPAYMENT)
         self._push_back(
             self._residual, low.mul_(self._gains - 1).addcmul_(self._gains, self._owed), softness, -step, volume
         )

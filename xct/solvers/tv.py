@@ -77,7 +77,9 @@ class TvSolver:
                 prior.follow(blur(current, [0.35] * 3), edge)
                 if total is not None and index >= _CONVERGED:
                     total, terms = total.add_(current), terms + 1
-            misfit.descend(ahead, softness, gain * self._step / misfit.sampling)
+            # Repaying without end would go on to fit the scan's small biases, and a longer run would be worse.
+            repay = index < _ITERATIONS["standard"] or not is_full
+            misfit.descend(ahead, softness, gain * self._step / misfit.sampling, repay)
             prior.step(ahead, current, gain * self._weight, _MOMENTUM)
         if total is not None:
             current.add_(total).div_(terms + 1)
