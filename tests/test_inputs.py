@@ -10,8 +10,8 @@ import pytest
 import xct
 from xct import Geometry, XctError, io
 from xct.api import inputs
+from xct.correct.air import air_level
 from xct.phantoms import PHANTOMS, phantom
-from xct.prep.air import air_level
 
 ANGLES = np.arange(40) * 2 * np.pi / 40
 

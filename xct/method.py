@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
     from xct.progress import Progress
     from xct.scan import Scan
+    from xct.settings.training import TrainingSpec
 
 
 class Settings(BaseModel):
@@ -33,12 +34,14 @@ class Reconstruction:
         model: Arrays to store as `model.safetensors`.
         stages: Earlier volumes worth keeping, by name. Each is scored and stored.
         details: Figures for `run.json`.
+        curves: How the work converged: a figure for each step, by what it measures.
     """
 
     values: "np.ndarray"
     model: "dict[str, np.ndarray]" = field(default_factory=dict)
     stages: "dict[str, np.ndarray]" = field(default_factory=dict)
     details: dict[str, Any] = field(default_factory=dict)
+    curves: dict[str, list[float]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.values = self.values.astype("float32", order="C", copy=False)
@@ -52,6 +55,9 @@ class MethodSpec:
         run: "module:function" of `(scan, settings, progress) -> Reconstruction`, imported when it is chosen.
         recipes: "package:folder" that holds the method's named recipes.
         volumes, images: Peak memory, in float32 copies of the volume and of the projections.
+        cuda: Whether `run` works on `xct.devices.current()`. If not, it is run on the CPU.
+        from_pictures: "module:function" that makes a volume from pictures that have no geometry.
+        training: How `xct train` and `xct eval MODEL` work, for a method that learns.
     """
 
     summary: str
@@ -61,6 +67,9 @@ class MethodSpec:
     recipes: str | None = None
     volumes: float = 2
     images: float = 2
+    cuda: bool = False
+    from_pictures: str | None = None
+    training: "TrainingSpec | None" = None
 
     def reconstruct(self, scan: "Scan", settings: Settings, progress: "Progress") -> Reconstruction:
         return resolve_name(self.run)(scan, settings, progress)

@@ -11,12 +11,14 @@ from pydantic import Field, ValidationError
 
 from xct.errors import XctError, check_format, reading
 from xct.method import MethodSpec, Settings
+from xct.settings.alignment import AlignSettings
+from xct.settings.reading import ReadSettings
 
 FORMAT_VERSION = 1
 S = TypeVar("S", bound=Settings)
 
 
-class ScanSettings(Settings):
+class ScanSettings(ReadSettings, AlignSettings):
     """How the input becomes the scan that is reconstructed."""
 
     views: int | None = Field(

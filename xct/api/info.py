@@ -1,30 +1,14 @@
 """What xct makes of a file, and of this machine."""
 
-import platform
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
-from xct import memory, run
-from xct.api import inputs
+from xct import run
+from xct.api import inputs, machine
 from xct.geometry import dot, norm
-from xct.ops import kernels
 from xct.scan import Scan, arc
-
-
-def machine() -> dict[str, Any]:
-    return {
-        "versions": {
-            "python": platform.python_version(),
-            **{name: version(name) for name in ("xct", "torch", "numpy")},
-        },
-        "device": "cpu",
-        "instruction_set": kernels.instruction_set(),
-        "threads": torch.get_num_threads(),
-    }
 
 
 def _describe_scan(scan: Scan) -> dict[str, Any]:
@@ -51,7 +35,7 @@ def _describe_scan(scan: Scan) -> dict[str, Any]:
 def info(source: inputs.Source = None) -> dict[str, Any]:
     """Describe a scan, a volume or a run folder; or, given nothing, this machine."""
     if source is None:
-        return {**machine(), "free_memory_gb": memory.available() / 1e9}
+        return machine.describe()
     if isinstance(source, str | Path) and (Path(source) / run.RECORD).exists():
         return {"kind": "run", **run.read_record(Path(source))}
     found = inputs.load(source)

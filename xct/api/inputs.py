@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 from xct import io, memory, simulation
+from xct.correct.air import without_air
+from xct.correct.sense import with_fitting_sense
 from xct.errors import XctError
 from xct.ops.resize import resize_volume
 from xct.phantoms import phantom
-from xct.prep.air import without_air
-from xct.prep.sense import with_fitting_sense
 from xct.recipe import ScanSettings
 from xct.scan import Scan
 from xct.volume import Grid, Volume

@@ -7,44 +7,25 @@ from typing import Any
 
 import numpy as np
 
-from xct import memory, metrics, preview, registry, run
+from xct import devices, memory, preview, registry, run
 from xct import recipe as recipes
 from xct.api import inputs
-from xct.api.info import machine
+from xct.api.machine import machine
+from xct.api.solve import bytes_needed, judge, solve
 from xct.errors import XctError
 from xct.io.whole import spare_input
-from xct.method import MethodSpec, Reconstruction
 from xct.progress import Progress, on_interrupt
 from xct.scan import Scan
-from xct.solvers.fdk import fdk, is_circular
+from xct.solvers.fdk import is_circular
 from xct.volume import Volume
-
-
-def _bytes_needed(scan: Scan, spec: MethodSpec) -> float:
-    # Scoring and saving hold the result, FDK's and two copies, whatever the method needed.
-    return 4 * (max(spec.volumes, 4) * scan.grid.voxels + spec.images * scan.projections.size)
 
 
 def _best_for(scan: Scan, fixed: bool) -> tuple[str, str]:
     """A method and the reason for it. `fixed` says that the user gave settings of the usual one."""
     complete = is_circular(scan.geometry) and len(scan.geometry) >= max(scan.grid.shape[:2]) / 2
-    if complete and not fixed and _bytes_needed(scan, registry.find(registry.DEFAULT)[1]) > memory.available():
+    if complete and not fixed and bytes_needed(scan, registry.find(registry.DEFAULT)[1]) > memory.available():
         return "fdk", f"the scan has views enough for it, and {registry.DEFAULT} would not fit in memory"
     return registry.DEFAULT, "it gives the best volume for the time in xct's benchmarks"
-
-
-def _judge(scan: Scan, name: str, result: Reconstruction) -> tuple[dict[str, dict[str, float]], dict[str, np.ndarray]]:
-    """Scores of the result, its stages and FDK, by name; and the volumes to show, by caption."""
-    volumes = {name: result.values, **result.stages}
-    if name != "fdk" and is_circular(scan.geometry):
-        volumes["fdk"] = fdk(scan).numpy()
-    scores = {key: metrics.score(scan, values) for key, values in volumes.items()}
-    shown = {
-        key + (f"   {scores[key]['psnr']:.1f} dB" if "psnr" in scores[key] else ""): values
-        for key, values in volumes.items()
-        if key not in result.stages
-    }
-    return scores, shown | ({"reference": scan.reference.values} if scan.reference else {})
 
 
 def recon(
@@ -55,6 +36,7 @@ def recon(
     overwrite: bool = False,
     recipe: str | Path | None = None,
     progress: Progress | None = None,
+    device: str = "auto",
     **settings: Any,
 ) -> run.Run:
     """Reconstruct a scan. Ctrl-C ends the work early and returns the result so far, marked `interrupted`.
@@ -64,12 +46,14 @@ def recon(
         source: A scan, a volume to simulate a scan of, or the path of either. None is the built-in phantom.
         output: A folder for the run. None writes nothing.
         recipe: The name of one of the method's recipes, or a TOML file.
+        device: "auto", "cpu", "cuda" or "cuda:N".
         settings: `views`, `size`, `photons`, `noise_seed` and the method's own. They override the recipe.
     """
     started, progress = time.perf_counter(), progress or Progress()
     chosen = registry.find_recipe(recipe, method)
     name, spec = registry.find(method or chosen.method or registry.DEFAULT)
-    for_scan = {key: settings.pop(key) for key in recipes.ScanSettings.model_fields if key in settings}
+    scan_keys = (recipes.ScanSettings.model_fields.keys() - spec.settings.model_fields.keys()) & settings.keys()
+    for_scan, place = {key: settings.pop(key) for key in scan_keys}, devices.choose(device)
     scan_settings = recipes.validate(recipes.ScanSettings, chosen.scan, for_scan)
     method_settings = recipes.validate(spec.settings, chosen.settings, settings)
     if output is not None:
@@ -84,7 +68,7 @@ def recon(
             method_settings = spec.settings()
         scan = scan.but(f"Chose {name}: {why}.")
     memory.require(
-        _bytes_needed(scan, spec), f"{name} on {scan.grid}", "Choose a coarser grid with --size, or fewer --views."
+        bytes_needed(scan, spec), f"{name} on {scan.grid}", "Choose a coarser grid with --size, or fewer --views."
     )
     if output is not None:
         run.check_free(Path(output), overwrite, needed=9 * scan.grid.voxels)
@@ -98,14 +82,14 @@ def recon(
 
     loaded = time.perf_counter()
     with on_interrupt(stop):
-        result = spec.reconstruct(Scan(scan.projections, scan.geometry, scan.grid), method_settings, progress)
+        result = solve(scan, spec, method_settings, progress, place)
     solved = time.perf_counter()
 
     with on_interrupt(lambda: None):  # the work is done, and keeping it takes a moment
         if not np.isfinite(result.values).all():
             raise XctError(f"{name} diverged to NaN. Go back to its default settings.")
         volume = Volume(result.values, scan.grid, scan.reference.placement if scan.reference else np.eye(4))
-        scores, shown = _judge(scan, name, result)
+        scores, shown = judge(scan, name, result)
         record = {
             "method": name,
             "input": inputs.label(source),
@@ -118,7 +102,7 @@ def recon(
             "peak": scan.reference and scan.reference.full_scale,
             "seconds": {"load": loaded - started, "solve": solved - loaded, "score": time.perf_counter() - solved},
             "details": result.details,
-            **machine(),
+            **machine(place if spec.cuda else devices.CPU),
         }
         text = recipes.dumps(name, scan_settings, method_settings)
         finished = run.Run(volume, record, text, preview.draw(shown, scan.grid), result.model, result.stages)

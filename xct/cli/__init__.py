@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from xct.cli import evaluate, info, methods, recon, simulate
+from xct.cli import evaluate, export, hub, info, methods, prep, recon, render, simulate, train
 from xct.errors import XctError
 
 app = typer.Typer(
@@ -14,11 +14,21 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("recon", cls=recon.ReconCommand)(recon.command)
-app.command("simulate")(simulate.command)
-app.command("eval")(evaluate.command)
-app.command("info")(info.command)
-app.command("methods")(methods.command)
+_VERBS = {
+    "recon": recon,
+    "info": info,
+    "prep": prep,
+    "simulate": simulate,
+    "export": export,
+    "render": render,
+    "eval": evaluate,
+    "train": train,
+    "methods": methods,
+}
+for name, verb in _VERBS.items():
+    # A verb whose options come from settings models has a class that builds them when the verb is used.
+    app.command(name, cls=getattr(verb, "Command", None))(verb.command)
+app.add_typer(hub.app, name="hub")
 
 
 def main() -> None:

@@ -1,6 +1,5 @@
 """`xct recon`. Its options depend on the method, so the real command is built once that is known."""
 
-import inspect
 import re
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,6 +9,7 @@ from typer import Argument, Option
 from typer.core import TyperCommand
 
 from xct.cli import options
+from xct.cli.flags import assigned, with_flags
 from xct.errors import XctError
 
 _WORDS = "A name from `xct methods`; then a scan, or a volume to simulate one of (default: a phantom)."
@@ -19,7 +19,7 @@ def command() -> None:
     """Reconstruct a volume. `xct recon METHOD --help` shows that method's own options."""
 
 
-class ReconCommand(TyperCommand):
+class Command(TyperCommand):
     def make_context(self, info_name: str | None, args: list[str], parent: Any = None, **extra: Any) -> Any:
         from xct import registry
 
@@ -32,27 +32,13 @@ class ReconCommand(TyperCommand):
 
 
 def _with_flags(named: str | None) -> Any:
-    """`_reconstruct` as a command, with an option for each flag of a method's settings."""
     from xct import registry
+    from xct.settings.alignment import AlignSettings
+    from xct.settings.reading import ReadSettings
 
     method, spec = registry.find(named or registry.DEFAULT)
-    parameters = dict(list(inspect.signature(_reconstruct).parameters.items())[:-1])
-    for name, field in spec.settings.model_fields.items():
-        if field.json_schema_extra == {"flag": True} and name not in parameters:
-            kind: Any = field.annotation
-            option = Option(help=options.describe(field), rich_help_panel=f"Options of {method}")
-            parameters[name] = inspect.Parameter(
-                name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option]
-            )
-
-    def extended(**given: Any) -> None:
-        _reconstruct(**given)
-
-    extended.__signature__ = inspect.Signature(list(parameters.values()))  # type: ignore[attr-defined]
-    extended.__annotations__ = {name: parameter.annotation for name, parameter in parameters.items()}
-    app = typer.Typer(add_completion=False)
-    app.command("recon", help=spec.summary if named else command.__doc__)(extended)
-    return typer.main.get_command(app)
+    panels = {f"Options of {method}": spec.settings, "Reading a scan": ReadSettings, "Axis and region": AlignSettings}
+    return with_flags(_reconstruct, panels, spec.summary if named else command.__doc__)
 
 
 def _method_and_source(words: list[str]) -> tuple[str | None, str | None]:
@@ -70,17 +56,6 @@ def _method_and_source(words: list[str]) -> tuple[str | None, str | None]:
     return None, words[0] if words else None
 
 
-def _assigned(assignments: list[str]) -> dict[str, Any]:
-    settings: dict[str, Any] = {}
-    for text in assignments:
-        key, equals, value = text.partition("=")
-        key = key.strip().replace("-", "_")
-        if not equals or key in ("method", "source", "output", "overwrite", "recipe", "progress"):
-            raise XctError(f"--set {text} does not name a setting and a value. Write it as --set steps=500.")
-        settings[key] = value.strip()
-    return settings
-
-
 def _reconstruct(
     words: Annotated[list[str] | None, Argument(metavar="[METHOD] [INPUT]", help=_WORDS)] = None,
     output: Annotated[
@@ -93,13 +68,13 @@ def _reconstruct(
     assignments: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting that `xct methods METHOD` lists.")
     ] = None,
+    device: options.Device = "auto",
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
     **flags: Any,
 ) -> None:
     method, source = _method_and_source(words or [])
-    flags |= {"views": views, "size": size, "photons": photons}
-    settings = _assigned(assignments or []) | {key: value for key, value in flags.items() if value is not None}
+    settings = assigned(assignments, flags | {"views": views, "size": size, "photons": photons, "device": device})
 
     from xct.api.recon import recon
     from xct.cli import display

@@ -1,0 +1,1 @@
+"""Settings of how an input becomes a scan. Importing these loads no torch."""
