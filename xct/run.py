@@ -1,23 +1,27 @@
 """A finished reconstruction, and the folder that stores it."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from io import BytesIO
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL.Image import Image
-from safetensors.numpy import save
+from PIL import Image
+from safetensors.numpy import load, save
 
 from xct.errors import XctError, check_format, reading
+from xct.geometry import Geometry
 from xct.io import nrrd
 from xct.io.whole import check_writable, staged
-from xct.volume import Volume
+from xct.volume import Grid, Volume
 
 FORMAT_VERSION = 1
 RECORD = "run.json"
-_PATTERNS = (RECORD, "volume.nrrd", "volume-*.nrrd", "preview.png", "recipe.toml", "model.safetensors")
+REPORT = "report.html"
+_MODEL, _GEOMETRY = "model.safetensors", "geometry.safetensors"
+_PATTERNS = (RECORD, "volume.nrrd", "volume-*.nrrd", "preview.png", "recipe.toml", _MODEL, _GEOMETRY, REPORT)
 
 
 @dataclass
@@ -29,16 +33,22 @@ class Run:
         recipe: The text of `recipe.toml`.
         model: The arrays of `model.safetensors`, if the method has a model.
         stages: Earlier volumes that the method kept, by name.
-        folder: Where it was last saved.
+        folder: Where it was last saved, or loaded from.
+        maps: Volumes on the same grid that are not attenuation, such as an uncertainty, by name.
+        report: The text of `report.html`.
+        geometry: Of the views that were reconstructed, if it is known.
     """
 
     volume: Volume
     record: dict[str, Any]
     recipe: str
-    preview: Image
+    preview: Image.Image
     model: dict[str, np.ndarray]
     stages: dict[str, np.ndarray]
     folder: Path | None = None
+    maps: dict[str, np.ndarray] = field(default_factory=dict)
+    report: str | None = field(default=None, repr=False)
+    geometry: Geometry | None = None
 
     @property
     def scores(self) -> dict[str, float]:
@@ -48,26 +58,72 @@ class Run:
     def interrupted(self) -> bool:
         return self.record["interrupted"]
 
+    @classmethod
+    def load(cls, folder: str | Path) -> "Run":
+        """The run that `save` wrote, on the grid that it was reconstructed on. Other files there are ignored."""
+        folder = Path(folder).expanduser()
+        if not (folder / RECORD).exists():
+            raise XctError(f"{folder} holds no {RECORD}. Give a folder that `xct recon` wrote.")
+        record = read_record(folder)
+        files = {path.name: path for path in sorted(_files_of(folder) if "files" in record else files_in(folder))}
+        map_names = record.get("maps", [])
+        record = {key: value for key, value in record.items() if key not in ("format_version", "maps", "files")}
+        with reading(folder, "a run"):
+            others = {
+                path.stem.removeprefix("volume-"): nrrd.read(path).values
+                for name, path in files.items()
+                if name.startswith("volume-")
+            }
+            maps = {name: others.pop(name) for name in map_names if name in others}
+            return cls(
+                _on_grid(nrrd.read(folder / "volume.nrrd"), Grid(**record["grid"])),
+                record,
+                recipe=(folder / "recipe.toml").read_text("utf-8"),
+                preview=Image.open(BytesIO((folder / "preview.png").read_bytes())),
+                model=load(files[_MODEL].read_bytes()) if _MODEL in files else {},
+                stages=others,
+                folder=folder,
+                maps=maps,
+                report=files[REPORT].read_text("utf-8") if REPORT in files else None,
+                geometry=_read_geometry(files[_GEOMETRY]) if _GEOMETRY in files else None,
+            )
+
     def save(self, folder: str | Path, overwrite: bool = False) -> None:
         folder = Path(folder)
         check_free(folder, overwrite)
         earlier = _files_of(folder)
         with staged(folder, last=RECORD) as stage:
             nrrd.write(stage / "volume.nrrd", self.volume)
-            for name, values in self.stages.items():
+            for name, values in (self.stages | self.maps).items():
                 nrrd.write(stage / f"volume-{name}.nrrd", replace(self.volume, values=values))
+            metadata = {"format_version": str(FORMAT_VERSION), "method": self.record["method"]}
             if self.model:
-                metadata = {"format_version": str(FORMAT_VERSION), "method": self.record["method"]}
-                (stage / "model.safetensors").write_bytes(save(self.model, metadata))
+                (stage / _MODEL).write_bytes(save(self.model, metadata))
+            if self.geometry is not None:
+                arrays = {name: np.array(value, order="C") for name, value in vars(self.geometry).items()}
+                (stage / _GEOMETRY).write_bytes(save(arrays, metadata))
+            if self.report is not None:
+                (stage / REPORT).write_text(self.report, "utf-8")
             self.preview.save(stage / "preview.png")
             (stage / "recipe.toml").write_text(self.recipe, "utf-8")
             written = sorted(path.name for path in stage.iterdir())
-            record = {"format_version": FORMAT_VERSION, **self.record, "files": written}
+            maps = {"maps": list(self.maps)} if self.maps else {}
+            record = {"format_version": FORMAT_VERSION, **self.record, **maps, "files": written}
             (stage / RECORD).write_text(json.dumps(record, indent=2) + "\n")
         for path in earlier:
             if path.name not in written:
                 path.unlink()
         self.folder = folder
+
+
+def _on_grid(stored: Volume, grid: Grid) -> Volume:
+    """A volume as read is centred on the origin. Put it back where the scan had it, in the same place in LPS."""
+    return Volume(stored.values, grid, stored.placement @ stored.grid.affine @ np.linalg.inv(grid.affine))
+
+
+def _read_geometry(path: Path) -> Geometry:
+    arrays = load(path.read_bytes())
+    return Geometry(**{name: array if array.ndim else array.item() for name, array in arrays.items()})
 
 
 def read_record(folder: Path) -> dict[str, Any]:
