@@ -1,0 +1,85 @@
+"""Brings a repository into huggingface_hub's cache, and checks it there."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from xct.errors import XctError
+from xct.hub.manifest import MANIFEST, Manifest, checksum
+from xct.hub.remote import Address, talking
+
+
+def locate(text: str | Path) -> Path:
+    """The folder of a model: one that exists, or the cache's copy of `owner/name[@revision]`, fetched if need be."""
+    path = Path(text).expanduser()
+    if path.is_dir():
+        return path
+    if path.exists():
+        raise XctError(f"{text} is a file. Give the model's folder, or owner/name of a Hub repository.")
+    address = Address.match(text if isinstance(text, str) else text.as_posix())
+    if address is None:
+        raise XctError(f"{text} does not exist. Check the path, or give owner/name of a Hub repository.")
+    # A slip in models/chest must not reach the Hub, where a stranger may own that name.
+    if path.parent.is_dir() and not address.revision and not _is_cached(address):
+        raise XctError(f"{text} does not exist. Check the path or, for the Hub's repository, write {text}@main.")
+    try:
+        return fetch(address)[0]
+    except XctError as error:
+        if address.revision or _is_cached(address):
+            raise
+        raise XctError(f"There is no folder {text}, so xct tried the Hub. {error}") from error
+
+
+def _is_cached(address: Address) -> bool:
+    from huggingface_hub import try_to_load_from_cache
+
+    return isinstance(try_to_load_from_cache(address.repo, MANIFEST, revision=address.revision), str)
+
+
+def _is_online(address: Address) -> bool:
+    """Whether the Hub answers. Asked once, because a download takes half a minute to conclude that it does not."""
+    from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
+
+    try:
+        get_hf_file_metadata(hf_hub_url(address.repo, MANIFEST, revision=address.revision))
+    except Exception as error:
+        return isinstance(error, errors.HfHubHTTPError)
+    return True
+
+
+def fetch(address: Address, extras: tuple[str, ...] = ()) -> tuple[Path, Manifest]:
+    """A folder in the cache that has every file of the manifest, all of one commit, and those `extras` that exist."""
+    from huggingface_hub import errors, hf_hub_download
+
+    with talking(address, "download"):
+        offline = not _is_online(address)
+
+        def download(name: str, revision: str | None) -> Path:
+            return Path(hf_hub_download(address.repo, name, revision=revision, local_files_only=offline))
+
+        try:
+            folder = download(MANIFEST, address.revision).parent
+        except errors.RemoteEntryNotFoundError:
+            raise XctError(
+                f"{address} is not an xct model: it has no {MANIFEST}. `xct hub list` shows those that are."
+            ) from None
+        try:
+            manifest = Manifest.read(folder, str(address))
+            for name, expected in manifest.files.items():
+                if checksum(path := download(name, folder.name)) != expected:
+                    _forget(path)
+                    raise XctError(
+                        f"{name} of {address} does not match its checksum, and was discarded. "
+                        "Run the command again; if that fails too, ask its owner to push it again."
+                    )
+        except errors.RemoteEntryNotFoundError:
+            raise XctError(f"{address} lacks its {name}. Ask its owner to push it again.") from None
+        for name in extras:
+            with suppress(errors.EntryNotFoundError):
+                download(name, folder.name)
+    return folder, manifest
+
+
+def _forget(path: Path) -> None:
+    """Remove a file from the cache: the link in the snapshot, and the blob that the client would link again."""
+    path.resolve().unlink()
+    path.unlink(missing_ok=True)

@@ -1,0 +1,72 @@
+"""Names of repositories, and what the client's errors mean to a user."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from xct.errors import XctError
+
+LOG_IN = "run `hf auth login` or set HF_TOKEN"
+_WORD = r"\w(?:[\w.-]{0,94}\w)?"
+_ADDRESS = re.compile(rf"({_WORD}/{_WORD})(?:@(\w[\w./-]*))?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Address:
+    """`owner/name`, and a branch, tag or commit of it."""
+
+    repo: str
+    revision: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.repo}@{self.revision}" if self.revision else self.repo
+
+    @classmethod
+    def match(cls, text: str) -> "Address | None":
+        found = _ADDRESS.fullmatch(text)
+        return cls(*found.groups()) if found and ".." not in text and "--" not in found[1] else None
+
+    @classmethod
+    def parse(cls, text: str) -> "Address":
+        if address := cls.match(text):
+            return address
+        raise XctError(f"{text!r} is not the name of a Hub repository. Write it as owner/name, such as lab/chest.")
+
+
+def cause(error: BaseException) -> str:
+    """The Hub's own words if it gave any, on one line."""
+    text = getattr(error, "server_message", None) or str(error) or type(error).__name__
+    return " ".join(text.split()).rstrip(".")
+
+
+@contextmanager
+def talking(subject: object, job: str) -> Iterator[None]:
+    """Report whatever the client raises during a `job`, such as "download", of a repository."""
+    from huggingface_hub import errors, get_token
+
+    try:
+        yield
+    except (XctError, MemoryError):
+        raise
+    except errors.GatedRepoError as error:
+        raise XctError(f"{subject} is gated. Ask for access on its page, then {LOG_IN}.") from error
+    except errors.RepositoryNotFoundError as error:
+        access = "that your token may read it" if get_token() else f"if it is private, {LOG_IN}: there is no token"
+        raise XctError(f"The Hub shows no repository {subject}. Check the name, and {access}.") from error
+    except errors.RevisionNotFoundError as error:
+        raise XctError(f"The Hub has no revision {subject}. Give a branch, a tag or a commit after the @.") from error
+    except errors.LocalEntryNotFoundError as error:
+        raise XctError(
+            f"{subject} is not in the cache whole, and the Hub cannot be reached. "
+            "Check the name and the connection, and that HF_HUB_OFFLINE is not set."
+        ) from error
+    except Exception as error:
+        if isinstance(error, errors.HfHubHTTPError) and error.response.status_code in (401, 403):
+            raise XctError(
+                f"The Hub refused the {job} of {subject} ({cause(error)}). "
+                f"Check the owner's name, and {LOG_IN} with a token that has the right to it."
+            ) from error
+        raise XctError(
+            f"The {job} of {subject} failed ({cause(error)}). Check the connection, and run the command again."
+        ) from error
