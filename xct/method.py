@@ -34,6 +34,8 @@ class Reconstruction:
         model: Arrays to store as `model.safetensors`.
         stages: Earlier volumes worth keeping, by name. Each is scored and stored.
         details: Figures for `run.json`.
+        maps: Other volumes on the grid, such as an uncertainty. Each is stored, but not scored.
+        notes: What the user should know of the result. They are shown, and kept in `run.json`.
         curves: How the work converged: a figure for each step, by what it measures.
     """
 
@@ -42,6 +44,8 @@ class Reconstruction:
     stages: "dict[str, np.ndarray]" = field(default_factory=dict)
     details: dict[str, Any] = field(default_factory=dict)
     curves: dict[str, list[float]] = field(default_factory=dict)
+    maps: "dict[str, np.ndarray]" = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         self.values = self.values.astype("float32", order="C", copy=False)
@@ -57,6 +61,7 @@ class MethodSpec:
         volumes, images: Peak memory, in float32 copies of the volume and of the projections.
         cuda: Whether `run` works on `xct.devices.current()`. If not, it is run on the CPU.
         from_pictures: "module:function" that makes a volume from pictures that have no geometry.
+        field: "module:function" that opens a run's model arrays as an `xct.field.Field`.
         training: How `xct train` and `xct eval MODEL` work, for a method that learns.
     """
 
@@ -69,6 +74,7 @@ class MethodSpec:
     images: float = 2
     cuda: bool = False
     from_pictures: str | None = None
+    field: str | None = None
     training: "TrainingSpec | None" = None
 
     def reconstruct(self, scan: "Scan", settings: Settings, progress: "Progress") -> Reconstruction:

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from xct import devices
 from xct.errors import XctError
 
 
@@ -43,8 +44,11 @@ def load(package: str = "xct") -> Kernels:
     return Kernels(package)
 
 
-def zeros(shape: Sequence[int]) -> Tensor:
-    """Float32 zeros on a cache line. NumPy asks for huge pages, which makes a fresh volume several times cheaper."""
+def zeros(shape: Sequence[int], device: torch.device | None = None) -> Tensor:
+    """Float32 zeros on a cache line, by default on the current device."""
+    if (device := device or devices.current()).type != "cpu":
+        return torch.zeros(tuple(shape), dtype=torch.float32, device=device)
+    # NumPy asks for huge pages, which makes a fresh volume several times cheaper.
     count = math.prod(shape)
     block = np.zeros(count + 16, np.float32)
     start = -block.ctypes.data % 64 // 4
@@ -53,7 +57,7 @@ def zeros(shape: Sequence[int]) -> Tensor:
 
 def by_column(images: Tensor) -> Tensor:
     """The same images, stored column by column as the kernels read them. Elementwise results keep that layout."""
-    return images if images.mT.is_contiguous() else zeros(images.mT.shape).mT.copy_(images)
+    return images if images.mT.is_contiguous() else zeros(images.mT.shape, images.device).mT.copy_(images)
 
 
 def runs_compiled(tensor: Tensor) -> bool:

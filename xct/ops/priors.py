@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from torch import Tensor
 
+from xct import devices
 from xct.ops import kernels
 from xct.volume import Grid
 
@@ -14,7 +14,7 @@ _WIDEST_VECTOR = 16
 
 def blur(values: Tensor, variances: Sequence[float], out: Tensor | None = None) -> Tensor:
     """Smooth a contiguous 3D array with three taps along each axis. Variances are in samples², up to 0.5."""
-    out = kernels.zeros(values.shape) if out is None else out
+    out = kernels.zeros(values.shape, values.device) if out is None else out
     kernels.expect_shape(out, values.shape, "the output")
     kernels.load().blur(values, out, [variance / 2 for variance in variances])
     return out
@@ -38,7 +38,7 @@ class EdgePrior:
         self.shape = x, y, z = grid.shape
         self._scale = [min(min(grid.spacing[:2]) / step, 1.0) for step in grid.spacing]
         self._push = kernels.zeros(grid.shape)
-        self._duals = torch.from_numpy(np.zeros((x, y, z + -z % _WIDEST_VECTOR, 3), np.int16))
+        self._duals = devices.put(np.zeros((x, y, z + -z % _WIDEST_VECTOR, 3), np.int16))
         self._metric = kernels.zeros((6, *((n + 1) // 2 for n in grid.shape)))
 
     def follow(self, guide: Tensor, edge: float, spread: float = 0.3) -> None:

@@ -12,11 +12,11 @@ from xct.volume import Grid
 
 
 class Projector:
-    """The linear map from a grid to a scan's pixels, for float32 tensors on the CPU.
+    """The linear map from a grid to a scan's pixels, for float32 tensors on the CPU or a CUDA device.
 
     Args:
         tolerance: How far along z, in voxels, a sample may stray from its ray. A few tenths make upright scans
-            about twice as fast. `adjoint` is exact for any value.
+            about twice as fast on the CPU. `adjoint` is exact for any value.
     """
 
     def __init__(self, grid: Grid, geometry: Geometry, tolerance: float = 0.0) -> None:
@@ -35,6 +35,7 @@ class Projector:
                 geometry.v,
             ]
         self._views = np.ascontiguousarray(np.stack(vectors, 1) / grid.spacing)
+        self._placed: dict[torch.device, Tensor] = {}
         self._group = self._planes_per_group(tolerance) if geometry.is_upright else 0
 
     def _planes_per_group(self, tolerance: float) -> int:
@@ -52,7 +53,9 @@ class Projector:
         return max(group for group in (1, 2, 4, 8) if (group - 1) / 2 * climb <= tolerance)
 
     def _run(self, kernel: Any, volume: Tensor, images: Tensor, views: slice) -> None:
-        chosen = self._views[views]
+        if volume.device not in self._placed:
+            self._placed[volume.device] = torch.from_numpy(self._views).to(volume.device)
+        chosen = self._placed[volume.device][views]
         kernels.expect_shape(volume, self.grid.shape, "the volume")
         kernels.expect_shape(images, (len(chosen), *self.geometry.shape[1:]), "the projections")
         kernel(volume, images.mT, chosen, self.grid.spacing, self._group)
@@ -60,13 +63,13 @@ class Projector:
     def forward(self, volume: Tensor, views: slice = slice(None), add_to: Tensor | None = None) -> Tensor:
         """Line integrals [view, row, col] of a run of views. They, and `add_to`, are stored by column."""
         if add_to is None:
-            add_to = kernels.zeros((len(self._views[views]), self.geometry.cols, self.geometry.rows)).mT
+            add_to = kernels.zeros((len(self._views[views]), self.geometry.cols, self.geometry.rows), volume.device).mT
         self._run(kernels.load().project, volume.contiguous(), add_to, views)
         return add_to
 
     def adjoint(self, images: Tensor, views: slice = slice(None), add_to: Tensor | None = None) -> Tensor:
         """The transpose of `forward`."""
-        volume = kernels.zeros(self.grid.shape) if add_to is None else add_to
+        volume = kernels.zeros(self.grid.shape, images.device) if add_to is None else add_to
         self._run(kernels.load().adjoint, volume, kernels.by_column(images), views)
         return volume
 

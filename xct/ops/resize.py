@@ -37,7 +37,8 @@ def resize_volume(volume: Tensor, shape: tuple[int, ...], sharp: bool = False) -
             weights = _overlaps(old, new)
         else:
             weights = interpolate(torch.eye(old)[None], new, mode="linear")[0].T
-        out = kernels.zeros([new if k == axis else n for k, n in enumerate(volume.shape)])
+        weights = weights.to(volume.device)
+        out = kernels.zeros([new if k == axis else n for k, n in enumerate(volume.shape)], volume.device)
         if axis == 0:
             torch.matmul(weights, volume.flatten(1), out=out.flatten(1))
         else:

@@ -1,6 +1,7 @@
 """Voxel-driven backprojection. Smoother than the projector's adjoint, and what FDK and SART are defined with."""
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from xct.geometry import Geometry
@@ -18,6 +19,6 @@ def smear(
     """
     kernels.expect_shape(volume, grid.shape, "the volume")
     kernels.expect_shape(images, geometry.shape, "the projections")
-    cameras = (geometry.cameras() @ grid.affine).astype(np.float32)
+    cameras = torch.from_numpy((geometry.cameras() @ grid.affine).astype(np.float32)).to(volume.device)
     kernels.load().smear(volume, kernels.by_column(images).mT, cameras, geometry.is_upright, by_depth, floor)
     return volume

@@ -1,6 +1,5 @@
 """SSIM of images with a full scale of 1: an 11-wide Gaussian window of σ 1.5, zero padding, every pixel counted."""
 
-import torch
 from torch import Tensor
 
 from xct.ops import kernels
@@ -9,7 +8,7 @@ from xct.ops import kernels
 def ssim(x: Tensor, y: Tensor) -> Tensor:
     """The SSIM of each pair of images [n, row, col]."""
     kernels.expect_shape(y, x.shape, "the second stack of images")
-    scores = torch.empty(len(x), dtype=torch.float32)
+    scores = x.new_empty(len(x))
     kernels.load().ssim_each(x.contiguous(), y.contiguous(), scores)
     return scores
 

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from xct import devices
 from xct.ops import kernels
 from xct.ops.priors import blur
 from xct.ops.projector import Projector
@@ -43,11 +44,12 @@ class Misfit:
         gains = np.sin(np.pi / 2 * np.minimum(frequencies / knee, 1))
         passed = gains * (0.73 + 0.27 * np.cos(2 * np.pi * frequencies * width))  # with the usual blur
         self.noise_gain = float(np.sqrt(np.mean(passed**2) * len(geometry) * self.sampling * min(grid.spacing[:2])))
-        self._low = cosine_basis(geometry.cols, max(int((frequencies < knee).sum()), 1))
-        self._gains = torch.from_numpy(gains[: len(self._low), None]).float()
-        self._owed = torch.zeros(len(geometry), len(self._low), geometry.rows)
+        self._low = devices.put(cosine_basis(geometry.cols, max(int((frequencies < knee).sum()), 1)))
+        self._gains = devices.put(gains[: len(self._low), None]).float()
+        self._owed = kernels.zeros((len(geometry), len(self._low), geometry.rows))
 
-        self._measured = kernels.by_column(torch.from_numpy(self.scan.projections)).mT
+        self._measured = kernels.by_column(devices.put(self.scan.projections)).mT
+        self.scale = float(self._measured.norm()) or 1.0
         self._residual, self._spare = kernels.zeros(self._measured.shape), kernels.zeros(self._measured.shape)
 
     def _blur(self, images: Tensor, softness: float, out: Tensor) -> Tensor:
@@ -77,7 +79,7 @@ class Misfit:
 
     def curvature(self) -> float:
         """The Hessian's largest eigenvalue, by power iteration."""
-        volume = torch.randn(self.scan.grid.shape, generator=torch.Generator().manual_seed(0)).add_(0.1)
+        volume = devices.put(torch.randn(self.scan.grid.shape, generator=torch.Generator().manual_seed(0))).add_(0.1)
         for _ in range(12):
             images = self._predict(volume.div_(volume.norm()), 0)
             self._push_back(images, (self._low @ images).mul_(self._gains - 1), 0, 1, volume.zero_())

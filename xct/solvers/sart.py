@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from xct import devices
 from xct.errors import XctError
 from xct.ops import kernels
 from xct.ops.projector import Projector
@@ -27,17 +28,21 @@ class Sart:
             scan = binned(scan, scan.grid, 0.7)
         self.grid, geometry = scan.grid, scan.geometry
         self.projector = Projector(scan.grid, geometry, tolerance=0.35)
-        self.measured = kernels.by_column(torch.from_numpy(scan.projections))
+        self.measured = kernels.by_column(devices.put(scan.projections))
+        self.scale = float(self.measured.norm()) or 1.0
         lengths = self.projector.forward(kernels.zeros(self.grid.shape).add_(1))
         self._weights = torch.where(lengths > min(self.grid.spacing) / 2, relaxation / lengths, 0)
         order = spread_order(geometry.angles) if spread else np.argsort(geometry.angles, kind="stable")
         self._views = [(slice(view, view + 1), geometry[view]) for view in order]
 
-    def sweep(self, volume: Tensor) -> None:
+    def sweep(self, volume: Tensor) -> float:
+        """Returns the norm of the residuals that were corrected, relative to the views'."""
+        residuals = []
         for view, geometry in self._views:
-            predicted = self.projector.forward(volume, view)
-            correction = predicted.sub_(self.measured[view]).mul_(self._weights[view]).neg_()
-            smear(volume, correction, self.grid, geometry, floor=0)
+            residual = self.projector.forward(volume, view).sub_(self.measured[view])
+            residuals.append(residual.norm())
+            smear(volume, residual.mul_(self._weights[view]).neg_(), self.grid, geometry, floor=0)
+        return float(torch.stack(residuals).norm() / self.scale)
 
     def misfit(self, volume: Tensor) -> float:
         """‖Ax - b‖."""
@@ -57,7 +62,7 @@ def survey(scan: Scan, size: int = 64, sweeps: int = 6, views: int = 60) -> tupl
 
 def level(volume: Tensor, share: float) -> float:
     """The attenuation below which `share` of an object's mass lies."""
-    values = np.sort(volume.numpy(), axis=None)
+    values = np.sort(volume.cpu().numpy(), axis=None)
     mass = np.cumsum(values, dtype=np.float64)
     if not mass[-1] > 0:
         raise XctError(

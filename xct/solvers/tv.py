@@ -31,13 +31,16 @@ class TvSolver:
     """Chooses its weights from the scan's noise, contrast and views.
 
     Attributes:
+        rough: The attenuation that it starts from, on a small grid.
+        curves: The relative misfit at each iteration, by grid.
         unit: The attenuation of the object's dense parts. Inside, values are divided by it.
         strength: How much smoothing the scan calls for. About 1 for 25 views of a body at 1e5 photons.
     """
 
     def __init__(self, scan: Scan, settings: TvSettings) -> None:
-        self._rough = survey(scan)[0]
-        self.unit, per_mm = level(self._rough, 0.95), 1 / scan.grid.size.max()
+        self.rough = survey(scan)[0]
+        self.curves: dict[str, list[float]] = {}
+        self.unit, per_mm = level(self.rough, 0.95), 1 / scan.grid.size.max()
         grid, self._size, self._softness = scan.grid.scaled(per_mm), max(scan.grid.shape), settings.softness
         images = scan.projections * np.float32(per_mm / self.unit)
         self._full = Misfit(Scan(images, scan.geometry.scaled(per_mm), grid), grid)
@@ -66,8 +69,10 @@ class TvSolver:
         lowest, gain = math.inf, 1.0
         # Once converged, the iterate wanders as edges are redrawn. A long run returns its mean.
         total, terms = kernels.zeros(grid.shape) if is_full and count > _ITERATIONS["standard"] else None, 0
+        curve = self.curves[f"Misfit on voxels, {max(grid.shape)} a side"] = []
         for index in progress.steps(f"Voxels, {max(grid.shape)} a side", count):
             error = misfit.compare(ahead, softness)
+            curve.append(error / misfit.scale)
             if not error <= 2 * lowest:  # the step is too long for this geometry
                 gain, lowest = 0.7 * gain, math.inf
                 misfit.compare(ahead.copy_(current), softness)
@@ -87,7 +92,7 @@ class TvSolver:
 
     def coarse(self, progress: Progress) -> Tensor:
         """Attenuation at half the resolution, in an eighth of the time. A small grid gets only a rough guess."""
-        volume = self._rough
+        volume = self.rough
         for size in [self._size >> shift for shift in range(12, 0, -1) if self._size >> shift >= 40]:
             volume = self._iterate(self._misfit(size), volume, self._coarse_iterations, progress)
         return volume

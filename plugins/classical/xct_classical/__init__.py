@@ -10,12 +10,14 @@ FDK = MethodSpec(
     run="xct_classical.methods:fdk",
     aliases=("fbp",),
     images=1,
+    cuda=True,
 )
 SART = MethodSpec(
     summary="Algebraic reconstruction with positivity, for any geometry.",
     settings=SartSettings,
     run="xct_classical.methods:sart",
     images=4,
+    cuda=True,
 )
 ASD_POCS = MethodSpec(
     summary="SART alternating with total-variation descent (Sidky and Pan, 2008), as a baseline.",
@@ -23,6 +25,7 @@ ASD_POCS = MethodSpec(
     run="xct_classical.asd_pocs:reconstruct",
     volumes=5,
     images=4,
+    cuda=True,
 )
 TV = MethodSpec(
     summary="Edge-preserving iterative reconstruction that tunes itself to the scan. The default.",
@@ -30,4 +33,5 @@ TV = MethodSpec(
     run="xct_classical.methods:tv",
     volumes=8,
     images=5,
+    cuda=True,
 )

@@ -22,11 +22,12 @@ def reconstruct(scan: Scan, settings: AsdPocsSettings, progress: Progress) -> Re
     solver = Sart(scan, spread=False)
     enough = settings.tolerance * solver.misfit(fdk(scan)) if is_circular(scan.geometry) else 0
     volume, swept, descended, gradient = (kernels.zeros(scan.grid.shape) for _ in range(4))
-    step = 0.0
+    step, misfits = 0.0, []
     for index in progress.steps("Rounds", settings.rounds):
         swept.copy_(volume)
         solver.sweep(volume)
         by_sweep, misfit = _norm(swept.sub_(volume)), solver.misfit(volume)
+        misfits.append(misfit / solver.scale)
         if not volume.any():
             break
         if index == 0:
@@ -41,4 +42,4 @@ def reconstruct(scan: Scan, settings: AsdPocsSettings, progress: Progress) -> Re
             step *= settings.alpha_reduction
         if misfit <= enough and float(swept.mul_(descended).sum()) < -0.99 * by_sweep * by_descent:
             break
-    return Reconstruction(volume.numpy())
+    return Reconstruction(volume.cpu().numpy(), curves={"Misfit by round": misfits})

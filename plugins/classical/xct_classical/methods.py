@@ -12,18 +12,18 @@ from xct_classical.settings import FdkSettings, SartSettings
 
 
 def fdk(scan: Scan, settings: FdkSettings, progress: Progress) -> Reconstruction:
-    return Reconstruction(filtered_backprojection(scan, settings.window, progress).numpy())
+    return Reconstruction(filtered_backprojection(scan, settings.window, progress).cpu().numpy())
 
 
 def sart(scan: Scan, settings: SartSettings, progress: Progress) -> Reconstruction:
     solver = Sart(scan, settings.relaxation, spread=settings.order == "spread")
     volume = kernels.zeros(scan.grid.shape)
-    solver.sweep(volume)  # before any stop, so that there is a result to keep
-    for _ in progress.steps("Sweeps after the first", settings.sweeps - 1):
-        solver.sweep(volume)
-    return Reconstruction(volume.numpy())
+    misfits = [solver.sweep(volume)]  # before any stop, so that there is a result to keep
+    misfits += [solver.sweep(volume) for _ in progress.steps("Sweeps after the first", settings.sweeps - 1)]
+    return Reconstruction(volume.cpu().numpy(), curves={"Misfit by sweep": misfits})
 
 
 def tv(scan: Scan, settings: TvSettings, progress: Progress) -> Reconstruction:
     solver = TvSolver(scan, settings)
-    return Reconstruction(solver.refine(solver.coarse(progress), progress).numpy(), details=solver.details())
+    volume = solver.refine(solver.coarse(progress), progress)
+    return Reconstruction(volume.cpu().numpy(), details=solver.details(), curves=solver.curves)

@@ -11,4 +11,6 @@ METHOD = MethodSpec(
     recipes="xct_recipes:r2-gaussian",
     volumes=9.5,
     images=7,
+    cuda=True,
+    field="xct_r2_gaussian.field:open_field",
 )

@@ -1,5 +1,7 @@
 """The whole method: a start, the fit, and the refinement."""
 
+from pathlib import Path
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,7 +11,7 @@ from xct.ops.resize import binned, resize_volume
 from xct.progress import Progress
 from xct.scan import Scan
 from xct.solvers.fdk import fdk, is_circular
-from xct.solvers.sart import level, survey
+from xct.solvers.sart import level
 from xct.solvers.tv import TvSolver
 from xct.volume import Grid
 from xct_r2_gaussian import start
@@ -48,11 +50,14 @@ def _fitted(scan: Scan, plan: Plan, rough: Tensor, progress: Progress) -> tuple[
 
 
 def reconstruct(scan: Scan, settings: GaussianSettings, progress: Progress) -> Reconstruction:
-    solver, rough = TvSolver(scan, settings), survey(scan)[0]
+    solver = TvSolver(scan, settings)
+    rough = solver.rough
     plan = settings.resolved(scan.grid.shape, solver.strength)
     # The published constants presume a volume of side 2 with values up to about 1.
     unit, per_mm = level(rough, 0.999), 2 / scan.grid.size.max()
-    if plan.start == "tv":
+    if plan.start_from:
+        rough, plan = start.given(Path(plan.start_from), scan.grid), plan.model_copy(update={"start": "tv"})
+    elif plan.start == "tv":
         rough = solver.coarse(progress)
     scaled = Scan(scan.projections * np.float32(per_mm / unit), scan.geometry.scaled(per_mm), scan.grid.scaled(per_mm))
     table, steps = _fitted(scaled, plan, rough / unit, progress)

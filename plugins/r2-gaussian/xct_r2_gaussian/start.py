@@ -1,11 +1,16 @@
 """The Gaussians that a fit starts from."""
 
+from pathlib import Path
+
 import numpy as np
 import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from xct.volume import Grid
+from xct import devices, io
+from xct.errors import XctError
+from xct.ops.resize import resize_volume
+from xct.volume import Grid, Volume
 from xct_r2_gaussian.kernels import DENSITY, MEANS, PARAMETERS, QUATS, SCALES, Voxelizer
 
 
@@ -21,6 +26,16 @@ def _table(points: np.ndarray, scales: np.ndarray, densities: np.ndarray) -> Ten
     table = np.zeros((PARAMETERS, len(points)), np.float32)
     table[MEANS], table[SCALES], table[QUATS.start], table[DENSITY] = points.T, scales, 1, densities
     return torch.from_numpy(table)
+
+
+def given(path: Path, grid: Grid) -> Tensor:
+    """The attenuation in a user's volume, which must fill the grid's box, at no more than 128 voxels a side."""
+    volume = io.read(path.expanduser())
+    if not isinstance(volume, Volume) or not np.allclose(volume.grid.size, grid.size, rtol=0.02):
+        raise XctError(f"{path} is not a volume that fills {grid}. Start from a reconstruction of this scan.")
+    if volume.values.min() < -volume.values.max() / 2 or not volume.values.max() > 0:
+        raise XctError(f"{path} does not hold attenuation in 1/mm. Start from a reconstruction of this scan.")
+    return resize_volume(devices.put(volume.values), grid.resized(min(max(grid.shape), 128)).shape).clamp(min=0)
 
 
 def from_fdk(volume: Tensor, grid: Grid, count: int, rng: np.random.Generator) -> Tensor:
