@@ -119,7 +119,7 @@ def load(
         if not 0.5 < case.side / preparation.side < 2:
             remarks.setdefault("Scaled by more than a factor of 2 to fill the cube", []).append(case.name)
         if len(case.pictures) >= len(preparation.angles):
-            views = preparation.views_of_pictures(case.pictures[: len(preparation.angles)])
+            views = preparation.views_of_pictures(case.pictures[: len(preparation.angles)], invert=False)
         else:
             views = preparation.views_of_volumes(volume[None])[0]
         row = len(store.names)

@@ -13,6 +13,7 @@ from xct.datasets import views
 from xct.datasets.cube import cube_around, regrid
 from xct.errors import XctError
 from xct.geometry import Geometry
+from xct.io import radiograph
 from xct.method import Settings
 from xct.ops.projector import Projector
 from xct.scan import Scan
@@ -81,20 +82,22 @@ class Preparation(Settings):
         """The model's views [view, row, col] of the cube around a scan's grid, from the nearest measured ones."""
         return views.stretched(views.resampled(scan, self.geometry(self.cube(scan.grid))).clamp_min(0))
 
-    def views_of_pictures(self, pictures: Sequence[str | Path | np.ndarray], invert: bool = False) -> Tensor:
+    def views_of_pictures(self, pictures: Sequence[str | Path | np.ndarray], invert: bool | None = None) -> Tensor:
         """The model's views [view, row, col] from radiographs: files, or arrays [row, col].
 
         Args:
-            invert: Whether the pictures show dense matter dark.
+            invert: As for `radiograph.read`.
         """
-        from xct.io import radiograph
-
         if len(pictures) != (count := len(self.angles)):
             order = ("the frontal view", "frontal, then lateral", "frontal, lateral, then the oblique views")
             raise XctError(
                 f"The model takes {count} view{'s' * (count > 1)} and got {len(pictures)}. "
                 f"Give {count}: {order[min(count, 3) - 1]}."
             )
-        arrays = [one if isinstance(one, np.ndarray) else radiograph.read(Path(one)) for one in pictures]
-        images = [torch.from_numpy(radiograph.checked(array, "A picture")) for array in arrays]
-        return torch.stack([views.squared(1 - image if invert else image, self.view_size) for image in images])
+        images = (
+            radiograph.from_array(picture, f"Picture {number}", invert)
+            if isinstance(picture, np.ndarray)
+            else radiograph.read(Path(picture).expanduser(), invert)
+            for number, picture in enumerate(pictures, 1)
+        )
+        return torch.stack([views.squared(torch.from_numpy(image), self.view_size) for image in images])

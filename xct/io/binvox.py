@@ -1,0 +1,28 @@
+"""Occupancy grids in the binvox format: a text header, then run lengths."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+
+from xct.errors import XctError, reading
+from xct.io.placed import check_size, placed
+from xct.volume import Volume
+
+
+def read(path: Path) -> Volume:
+    """Filled voxels are 1. Lengths are those of the mesh, taken as mm."""
+    with reading(path, "a binvox file"):
+        head, found, body = path.read_bytes().partition(b"\ndata")
+        if not (head.startswith(b"#binvox") and found):
+            raise XctError(f"{path} has no binvox header. Check that it is a binvox file, and complete.")
+        header = {words[0]: words[1:] for line in head.decode().splitlines() if (words := line.split())}
+        shape = tuple(map(int, header["dim"]))
+        check_size(path, shape)
+        values, runs = np.frombuffer(body.partition(b"\n")[2], np.uint8).reshape(-1, 2).T
+        if (total := int(runs.sum(dtype=np.int64))) != math.prod(shape):
+            raise XctError(f"{path} holds {total} of its {math.prod(shape)} voxels. Check that it is complete.")
+        edge = float(header.get("scale", [max(shape)])[0]) / max(shape)
+        affine = np.diag([edge, edge, edge, 1])
+        affine[:3, 3] = np.array(header.get("translate", [0] * 3), float) + edge / 2
+        return placed(path, np.repeat(values > 0, runs).reshape(shape).swapaxes(1, 2), affine)  # stored as x, z, y
