@@ -14,11 +14,24 @@ def _slices(values: np.ndarray, grid: Grid) -> list[tuple[np.ndarray, np.ndarray
     return [cut for cut in cuts if min(cut[0].shape) > 1] or cuts[:1]
 
 
+def white(sample: np.ndarray, highest: float) -> float:
+    """The top of a grey window that suits the matter in a volume, from a sample of it and its highest value."""
+    if not highest > 0:
+        return 1.0
+    matter = sample[sample >= 0.05 * highest]
+    return float(np.quantile(matter, 0.995)) if matter.size else highest
+
+
+def grey(values: np.ndarray, top: float) -> Image.Image:
+    """Black at 0 and white at `top`."""
+    return Image.fromarray(np.rint(np.clip(values / top, 0, 1) * 255).astype(np.uint8))
+
+
 def draw(volumes: dict[str, np.ndarray], grid: Grid) -> Image.Image:
     """One captioned column for each volume. The first sets the window."""
     columns = [_slices(values, grid) for values in volumes.values()]
     seen = np.concatenate([cut.ravel() for cut, _ in columns[0]])
-    white = float(np.quantile(seen[seen >= 0.05 * seen.max()], 0.995)) if seen.max() > 0 else 1.0
+    brightest = white(seen, float(seen.max()))
     sizes = [
         np.maximum(np.rint(size * _TILE / max(s.max() for _, s in columns[0])), 1).astype(int) for _, size in columns[0]
     ]
@@ -29,7 +42,7 @@ def draw(volumes: dict[str, np.ndarray], grid: Grid) -> Image.Image:
         left = _GAP + index * (_TILE + _GAP)
         pen.text((left + 2, 6), caption, 255, font)
         for (cut, _), (width, height), top in zip(column, sizes, tops, strict=False):
-            tile = Image.fromarray(np.rint(np.clip(cut / white, 0, 1) * 255).astype(np.uint8))
-            picture.paste(tile.resize((width, height), Image.Resampling.BICUBIC), (left + (_TILE - width) // 2, top))
-    pen.text((_GAP + 2, int(tops[-1])), f"black 0, white {white:.3g} /mm", 200, ImageFont.load_default(14))
+            tile = grey(cut, brightest).resize((width, height), Image.Resampling.BICUBIC)
+            picture.paste(tile, (left + (_TILE - width) // 2, top))
+    pen.text((_GAP + 2, int(tops[-1])), f"black 0, white {brightest:.3g} /mm", 200, ImageFont.load_default(14))
     return picture

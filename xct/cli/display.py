@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from xct import wording
 from xct.progress import Progress
 
 if TYPE_CHECKING:
@@ -46,16 +47,6 @@ class TerminalProgress(Progress):
             self.bars.stop()
 
 
-def _plain(value: Any) -> str:
-    if isinstance(value, dict):
-        return ", ".join(f"{key} {_plain(item)}" for key, item in value.items())
-    if isinstance(value, list | tuple):
-        return ("\n" if all(isinstance(item, str) for item in value) else ", ").join(map(_plain, value))
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    return f"{value:.5g}" if isinstance(value, float) else str(value)
-
-
 def show_facts(facts: dict[str, Any], as_json: bool) -> None:
     if as_json:
         print(json.dumps(facts, indent=2))
@@ -65,21 +56,15 @@ def show_facts(facts: dict[str, Any], as_json: bool) -> None:
     table.add_column(overflow="fold")
     for key, value in facts.items():
         if value not in (None, [], {}):
-            table.add_row(key, _plain(value))
+            table.add_row(key, wording.plain(value))
     out.print(table)
 
 
-def _show_scores(scores: dict[str, dict[str, float]]) -> None:
-    known = {
-        "psnr": ("PSNR", "{:.2f} dB"),
-        "ssim": ("SSIM", "{:.4f}"),
-        "unused_view_psnr": ("PSNR of unused views", "{:.2f} dB"),
-    }
-    columns = {key: known[key] for key in next(iter(scores.values()))}
-    if columns:
-        table = Table("", *(title for title, _ in columns.values()), box=None)
-        for name, row in scores.items():
-            table.add_row(name, *(form.format(row[key]) for key, (_, form) in columns.items()))
+def _show_scores(record: dict[str, Any]) -> None:
+    if rows := wording.score_table(record):
+        table = Table(*rows[0], box=None)
+        for row in rows[1:]:
+            table.add_row(*row)
         out.print(table)
 
 
@@ -96,7 +81,10 @@ def _show_picture(picture: "Image") -> None:
 
 def show_run(run: "Run") -> None:
     _show_picture(run.preview)
-    _show_scores({run.record["method"]: run.scores, **run.record["other_scores"]})
+    _show_scores(run.record)
     outcome = "Stopped early after" if run.interrupted else "Solved in"
     seconds = run.record["seconds"]["solve"]
-    out.print(f"{outcome} {seconds:.1f} s. Wrote volume.nrrd and preview.png to {run.folder}", soft_wrap=True)
+    shown = "preview.png" if run.report is None else "report.html"
+    out.print(f"{outcome} {seconds:.1f} s. Wrote volume.nrrd and {shown} to {run.folder}", soft_wrap=True)
+    if run.record.get("generated"):
+        out.print("This volume is generated, not measured.", style="bold")

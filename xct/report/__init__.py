@@ -1,0 +1,68 @@
+"""One HTML page that shows a run, and needs no other file and no network."""
+
+import hashlib
+from base64 import b64encode
+from functools import cache
+from importlib.resources import files
+from pathlib import PurePath
+from typing import Any
+
+import jinja2
+
+from xct import wording
+from xct.report import charts, fit, pictures, slices, trust
+from xct.run import Run
+from xct.scan import Scan
+
+
+@cache
+def _template() -> jinja2.Template:
+    """Everything that is put into it is escaped, and the browser is told to run no script but this package's."""
+    html, style, script = ((files(__name__) / f"page.{kind}").read_text("utf-8") for kind in ("html", "css", "js"))
+    digest = b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters["per_cent"] = trust.per_cent
+    return environment.from_string(html, {"style": style, "script": script, "digest": digest})
+
+
+def _facts(run: Run, scan: Scan | None) -> dict[str, str]:
+    record = run.record
+    facts: dict[str, Any] = {
+        "Input": record.get("input"),
+        "Scan": scan and scan.geometry,
+        "Grid": run.volume.grid,
+        "Seconds": record.get("seconds"),
+        "Device": record.get("device"),
+        "Versions": record.get("versions"),
+        **{key.replace("_", " ").capitalize(): value for key, value in record.get("details", {}).items()},
+    }
+    return {key: wording.plain(value) for key, value in facts.items() if value is not None}
+
+
+def page(run: Run, scan: Scan | None, curves: dict[str, list[float]]) -> str:
+    """The text of `report.html`.
+
+    Args:
+        scan: What was reconstructed, with its reference and unused views. None for a volume made from pictures.
+        curves: A figure for each step of the work, by what it measures.
+    """
+    record = run.record
+    comparison = scan and fit.compare(run.volume, scan)
+    text = _template().render(
+        name=PurePath(str(record.get("input", ""))).name,
+        method=record["method"],
+        generated=record.get("generated", False),
+        interrupted=record.get("interrupted", False),
+        views=scan and len(scan.geometry),
+        grid=run.volume.grid,
+        verdict=trust.verdict(run, scan, comparison),
+        viewer=slices.viewer(run, scan and scan.reference),
+        still=pictures.address(pictures.encode(run.preview, 75)),
+        views_shown=comparison and fit.panels(comparison),
+        curves={title: charts.chart([values]) for title, values in curves.items() if len(values) > 1},
+        scores=wording.score_table(record),
+        notes=record.get("notes", []),
+        facts=_facts(run, scan),
+        recipe=run.recipe,
+    )
+    return text.encode("utf-8", "replace").decode()  # a file's name need not be Unicode
