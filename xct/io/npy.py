@@ -1,18 +1,36 @@
 """Bare NumPy volumes, [x, y, z]."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from xct.errors import reading
-from xct.io.placed import check_size, placed
+from xct.io.placed import SLAB_VOXELS, Planes, by_slabs, leading_frames, loaded, placed, volume_shape
 from xct.volume import Volume
+
+_KIND = "a NumPy array"
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Planes]:
+    """Voxels are taken to be 1 mm."""
+    with reading(path, _KIND):
+        stored = np.load(path, mmap_mode="r").shape
+        shape = volume_shape(path, stored[leading_frames(stored) :])
+
+    def slab(part: slice) -> np.ndarray:
+        # A slab is spread over the whole file. Mapping it anew for each run of rows lets go of the pages read.
+        step = max(SLAB_VOXELS // (shape[1] * shape[2]), 1)
+        rows = (np.load(path, mmap_mode="r").reshape(shape)[x : x + step, :, part] for x in range(0, shape[0], step))
+        return np.concatenate([np.array(run, order="F") for run in rows])
+
+    yield placed(path, _KIND, by_slabs(slab, shape), shape, np.eye(4))
 
 
 def read(path: Path) -> Volume:
-    """Voxels are taken to be 1 mm. Values up to about 1 are scored with a peak of 1, as the R² benchmark's are."""
-    with reading(path, "a NumPy array"):
-        mapped = np.load(path, mmap_mode="r")
-        check_size(path, mapped.shape)
-        values = np.array(mapped)
-        return placed(path, values, np.eye(4), 1.0 if 0.25 < values.max() < 4 else None)
+    """Values up to about 1 are scored with a peak of 1, as the R² benchmark's are."""
+    volume = loaded(path, opened(path))
+    return replace(volume, peak=1.0 if 0.25 < volume.values.max() < 4 else None)
