@@ -1,0 +1,93 @@
+"""What a plugin supplies to the training loop."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from PIL.Image import Image
+from torch import Tensor, nn
+
+from xct.model import Model
+from xct.progress import Progress
+from xct.training.step import Step
+
+
+class Task:
+    """One stage: a network, its data and its loss. All that must outlast a step is in a parameter or a buffer.
+
+    Attributes:
+        network: What is trained, averaged and stored.
+        critic: A discriminator. It has its own optimiser, is whole on every rank, and is kept only in checkpoints.
+        critic_rate: Its learning rate, as a multiple of the network's.
+        held_out: The number of validation cases. With none, the latest weights count as the best.
+        validation_batch: How many of them `validate` is given at once.
+    """
+
+    network: nn.Module
+    critic: nn.Module | None = None
+    critic_rate: float = 1
+    held_out: int = 0
+    validation_batch: int = 8
+
+    def loss(self, step: Step) -> Tensor:
+        """The mean loss of this rank's cases. The critic's weights are frozen meanwhile."""
+        raise NotImplementedError
+
+    def critic_loss(self, step: Step) -> Tensor | None:
+        """The critic's mean loss on detached results of the `loss` just before. None leaves the critic alone."""
+        return None
+
+    def validate(self, network: Any, cases: range) -> dict[str, Tensor]:
+        """Means over some validation cases, of any shape. `network` is a whole copy, with the averaged weights."""
+        raise NotImplementedError
+
+    def summarise(self, means: dict[str, Tensor]) -> dict[str, float]:
+        """Scores from the means over all validation cases. The least "loss" picks the best weights."""
+        return {name: float(value) for name, value in means.items()}
+
+    def picture(self, network: Any) -> Image | None:
+        """What the copy makes of a few cases. Only rank 0 calls it."""
+        return None
+
+
+class Trainer:
+    """A method's stages on one data set. Every rank builds one.
+
+    Attributes:
+        config: All that rebuilds the networks and reads their inputs, as JSON. It is shared, so it holds no path.
+        limits: Sentences on what the model must not be trusted with.
+        fingerprint: Text that changes when the data does, so that training does not resume on other data.
+    """
+
+    config: dict[str, Any]
+    limits: Sequence[str] = ()
+    fingerprint: str = ""
+
+    def __init__(self, data: str | None, settings: Any, progress: Progress) -> None:
+        self.data, self.settings, self.progress = data, settings, progress
+
+    def task(self, stage: str, model: Model) -> Task:
+        """Build a stage. Torch is seeded, and `model.load` has the weights of the stages that it builds on."""
+        raise NotImplementedError
+
+
+def adaptive_weight(
+    step: Step, layer: nn.Module, features: Tensor, output: Tensor, main: Tensor, adversarial: Tensor
+) -> Tensor:
+    """‖∇main‖ / ‖∇adversarial‖ at the weight of a network's last convolution, over the cases of all ranks.
+
+    It never reads the weight, which ZeRO may have split among the ranks.
+
+    Args:
+        features, output: What went into that `layer` and what came out, [case, channel, ...].
+        main, adversarial: Two losses made from `output`.
+    """
+    conv: Any = layer
+    weight_gradient = getattr(nn.grad, f"conv{features.ndim - 2}d_weight")
+    shape = (conv.out_channels, conv.in_channels // conv.groups, *conv.kernel_size)
+    layout = (conv.stride, conv.padding, conv.dilation, conv.groups)
+    with torch.no_grad(), torch.autocast(features.device.type, enabled=False):
+        gradients = [torch.autograd.grad(loss, output, retain_graph=True)[0] for loss in (main, adversarial)]
+        pulls = [weight_gradient(features.float(), shape, at.float(), *layout) for at in gradients]
+        norms = step.mean(torch.stack(pulls)).flatten(1).norm(dim=1)
+    return norms[0] / (norms[1] + 1e-4)
