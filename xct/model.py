@@ -4,6 +4,7 @@
 record the training: they hold local paths and pictures of the data.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,8 +12,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import BaseModel, Field, StringConstraints
 from pydantic_core import from_json
 
+from xct import recipe as recipes
 from xct.errors import XctError, check_format, reading
 from xct.io.whole import staged
+from xct.method import Settings
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -57,6 +60,10 @@ class Model(BaseModel):
     def files(self) -> list[str]:
         """The names of all that may be shared."""
         return [DESCRIPTION, RECIPE, *self.weights]
+
+    def settings(self, kind: type[recipes.S]) -> recipes.S:
+        """Those that it was trained with."""
+        return resolve_settings(kind, recipes.read(self.folder / RECIPE).settings)
 
     def load(self, stage: str) -> "dict[str, Tensor]":
         """The `state_dict` of a stage's network, on the CPU."""
@@ -110,3 +117,28 @@ def read(folder: Path) -> Model:
         content = from_json((folder / DESCRIPTION).read_bytes())
         check_format(content["format_version"], FORMAT_VERSION, folder / DESCRIPTION)
         return Model(**content | {"folder": folder})
+
+
+def resolve_settings(model: type[recipes.S], *layers: Mapping[str, Any]) -> recipes.S:
+    """As `recipe.validate`, but tables merge key by key, and "stage.key" names a key in one."""
+    tables = {
+        name: kind
+        for name, field in model.model_fields.items()
+        if isinstance(kind := field.annotation, type) and issubclass(kind, Settings)
+    }
+    values: dict[str, Any] = {}
+    inner: dict[str, list[Mapping[str, Any]]] = {name: [] for name in tables}
+    for name in tables:
+        if isinstance(default := model.model_fields[name].get_default(call_default_factory=True), Settings):
+            inner[name].append(default.model_dump(exclude_unset=True))
+    for key, value in (item for layer in layers for item in layer.items() if item[1] is not None):
+        table, dot, rest = key.partition(".")
+        if table not in tables:
+            values[key] = value
+        elif dot or isinstance(value, Mapping):
+            inner[table].append({rest: value} if dot else value)
+        else:
+            raise XctError(f"{key} is a table of settings. Name one in it, as in --set {key}.steps=500.")
+    return recipes.validate(
+        model, values, {name: resolve_settings(kind, *inner[name]) for name, kind in tables.items()}
+    )

@@ -1,15 +1,16 @@
 """Train a method's model."""
 
 import json
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+import torch
+
+from xct import devices, ranks, registry, run
 from xct import model as models
-from xct import ranks, registry, run
-from xct import recipe as recipes
 from xct.api import learners
 from xct.api.machine import machine
 from xct.errors import XctError
@@ -52,17 +53,17 @@ def train(
     afresh = len(dropped) == len(spec.stages)
 
     with ExitStack() as held:
+        held.enter_context(_on(place))
         ranks.on_first(lambda: _claim(output, name, held))
         exists = (output / models.DESCRIPTION).exists()
         ranks.agree(exists, f"what they see in {output}")
         model = models.read(output) if exists else models.Model(method=name, folder=output)
         kept = [each for each in plan.begun(spec, model) if each not in dropped]
         stored = output if recipe is None and exists and not afresh and (output / models.RECIPE).exists() else None
-        resolved = learners.resolve(spec.settings, _recipe(name, spec, recipe or stored), settings)
+        resolved = models.resolve_settings(spec.settings, _recipe(name, spec, recipe or stored), settings)
         ranks.agree([resolved.model_dump(mode="json"), chosen, overwrite], "their settings")
         if kept:
-            before = learners.resolve(spec.settings, recipes.read(output / models.RECIPE).settings)
-            plan.check_settings(spec, output, before, resolved, kept)
+            plan.check_settings(spec, output, model.settings(spec.settings), resolved, kept)
         pending = plan.to_run(spec, model, resolved, chosen, kept)
         setup = setup_for(resolved, place, {each: getattr(resolved, each).batch for each in pending})
 
@@ -103,6 +104,17 @@ def train(
                     progress.stopped = True
                     break
     return model
+
+
+@contextmanager
+def _on(device: torch.device) -> Iterator[None]:
+    with devices.using(device):
+        try:
+            yield
+        except (MemoryError, torch.cuda.OutOfMemoryError):
+            raise XctError(
+                f"{device} ran out of memory. Split each batch into more passes with --accumulate."
+            ) from None
 
 
 def _recipe(method: str, spec: TrainingSpec, recipe: str | Path | None) -> dict[str, Any]:

@@ -1,20 +1,85 @@
 """`xct eval`."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from xct.cli import options
+from xct.cli.flags import assigned
+from xct.errors import XctError
+
+_PANEL = "For a model"
 
 
 def command(
-    volume: Annotated[str, Argument(help="A run folder or a volume file.")],
-    reference: Annotated[str, Argument(help="A volume file, a run folder, or a scan that has a reference.")],
+    volume: Annotated[str, Argument(metavar="VOLUME|MODEL", help="A run folder, a volume file or a trained model.")],
+    reference: Annotated[
+        str | None,
+        Argument(
+            metavar="[REFERENCE|DATA]",
+            help="A volume file, a run folder, or a scan that has a reference; for a model, its data set.",
+        ),
+    ] = None,
     peak: Annotated[float | None, Option(help="Full scale (default: the reference's maximum; 1 for R² data).")] = None,
     as_json: options.Json = False,
+    output: Annotated[
+        Path | None, Option("-o", "--output", help="A folder for the table and a picture.", rich_help_panel=_PANEL)
+    ] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace them there.", rich_help_panel=_PANEL)] = False,
+    save: Annotated[
+        bool, Option("--save", help="Store the table in the model, for its card.", rich_help_panel=_PANEL)
+    ] = False,
+    assignments: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting of the scoring.", rich_help_panel=_PANEL)
+    ] = None,
+    device: Annotated[str | None, Option(help="auto, cpu, cuda or cuda:N.", rich_help_panel=_PANEL)] = None,
 ) -> None:
-    """Score a volume against a reference: PSNR and SSIM."""
-    from xct.api.evaluate import eval
-    from xct.cli.display import show_facts
+    """Score a volume against a reference (PSNR and SSIM), or a trained model on a test set."""
+    given = assigned(assignments, {})
+    if taken := given.keys() & {"volume", "reference", "name", "data", "save", "peak"}:
+        raise XctError(f"{taken.pop()} is not a setting. See `xct eval --help`.")
+    flags = {"output": output, "overwrite": overwrite, "save": save, "device": device}
+    given |= {key: value for key, value in flags.items() if value}
 
-    show_facts(eval(volume, reference, peak=peak), as_json)
+    from xct.api.assess import names_model
+    from xct.api.evaluate import eval
+    from xct.cli import display
+
+    if not names_model(volume):
+        display.show_facts(eval(volume, reference, peak=peak, **given), as_json)
+        return
+    progress = display.TerminalProgress()
+    try:
+        result = eval(volume, reference, peak=peak, progress=progress, **given)
+    finally:
+        progress.close()
+    if as_json:
+        display.show_facts(result, as_json)
+    else:
+        _show_table(result)
+
+
+def _show_table(result: dict[str, Any]) -> None:
+    """In as many pieces as the terminal's width needs, so that no figure is cut short."""
+    from rich.table import Column, Table
+
+    from xct.cli.display import out
+
+    rows = result["table"]
+    pieces: list[list[list[str]]] = []
+    room = 0
+    for key in dict.fromkeys(key for row in rows.values() for key in row):
+        column = [key, *("–" if row.get(key) is None else f"{row[key]:.4g}" for row in rows.values())]
+        if (width := max(map(len, column)) + 2) > room:
+            pieces.append([])
+            room = out.width - max(map(len, rows)) - 2
+        pieces[-1].append(column)
+        room -= width
+    for piece in pieces:
+        table = Table("", *(Column(column[0], justify="right") for column in piece), box=None)
+        for line in zip(rows, *(column[1:] for column in piece), strict=True):
+            table.add_row(*line)
+        out.print(table, "")
+    for note in result["notes"]:
+        out.print(note, soft_wrap=True)

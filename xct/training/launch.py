@@ -30,7 +30,7 @@ def setup_for(settings: TrainSettings, device: torch.device, batches: Mapping[st
     for stage, batch in batches.items():
         if batch % (parts := ranks.size() * accumulate):
             raise XctError(
-                f"The batch of {stage}, {batch}, does not split evenly into {ranks.size()} ranks × {accumulate} passes. "
+                f"The batch of {stage}, {batch}, does not split into {ranks.size()} ranks × {accumulate} passes. "
                 f"Choose a multiple of {parts}, as in --set {stage}.batch={-(-batch // parts) * parts}."
             )
     return Setup(device, precision, accumulate, zero, ranks.rank(), ranks.size())

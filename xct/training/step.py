@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -77,6 +77,10 @@ class Step:
     def randn(self, *shape: int) -> Tensor:
         """Standard normal, [this rank's cases, *shape], on the device."""
         return torch.from_numpy(self.mine(self.rng.standard_normal((self.size, *shape), np.float32))).to(self.device)
+
+    def shared(self) -> AbstractContextManager:
+        """Inside it, torch's own generators draw the same numbers on every rank."""
+        return seeded(int(self.rng.integers(2**63)), self.device)
 
     def sum(self, values: Tensor) -> Tensor:
         """Over the ranks, with no gradient. Every rank must make the same calls to this, `mean` and `gather`."""
