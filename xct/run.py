@@ -14,6 +14,7 @@ from safetensors.numpy import load, save
 from xct.errors import XctError, check_format, reading
 from xct.geometry import Geometry
 from xct.io import nrrd
+from xct.io.placed import GENERATED
 from xct.io.whole import check_writable, staged
 from xct.volume import Grid, Volume
 
@@ -91,11 +92,11 @@ class Run:
     def save(self, folder: str | Path, overwrite: bool = False) -> None:
         folder = Path(folder)
         check_free(folder, overwrite)
-        earlier = _files_of(folder)
+        earlier, label = _files_of(folder), GENERATED if self.record.get("generated") else ""
         with staged(folder, last=RECORD) as stage:
-            nrrd.write(stage / "volume.nrrd", self.volume)
+            nrrd.write(stage / "volume.nrrd", self.volume, label)
             for name, values in (self.stages | self.maps).items():
-                nrrd.write(stage / f"volume-{name}.nrrd", replace(self.volume, values=values))
+                nrrd.write(stage / f"volume-{name}.nrrd", replace(self.volume, values=values), label)
             metadata = {"format_version": str(FORMAT_VERSION), "method": self.record["method"]}
             if self.model:
                 (stage / _MODEL).write_bytes(save(self.model, metadata))

@@ -13,7 +13,7 @@ from xct.errors import XctError
 from xct.geometry import Geometry, norm
 from xct.ops.projector import project
 from xct.report import charts, pictures
-from xct.scan import Scan, even_views
+from xct.scan import Scan, arc, even_views
 from xct.volume import Volume
 
 _VIEWS, _SIDE = 3, 256  # of each kind, used and unused
@@ -46,7 +46,7 @@ def _sample(volume: Volume, scan: Scan) -> Sample:
         count, rows, side = _VIEWS, range(0, geometry.rows, math.ceil(geometry.rows / _SIDE)), _SIDE
     cols = range(0, geometry.cols, math.ceil(geometry.cols / side))
     views = even_views(geometry, min(count, len(geometry)))
-    views = views[np.argsort(geometry.angles[views], kind="stable")]
+    views = views[np.argsort(arc(geometry.angles)[0][views], kind="stable")]
     chosen = geometry[views]
     center = chosen.corner + np.mean(cols) * chosen.u + np.mean(rows) * chosen.v
     picked = replace(

@@ -3,7 +3,7 @@
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 const one = (selector, within = document) => within.querySelector(selector);
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
-const figure = (value, digits = 3) => String(Number(value.toPrecision(digits)));
+const figure = (value) => String(Number(value.toPrecision(3)));
 
 const { shape, spacing, origin, layers } = JSON.parse(one("#volumes").textContent);
 const at = shape.map((side) => side >> 1);
@@ -58,9 +58,9 @@ function draw() {
   for (const pane of panes) {
     const { axis, right, up, slider, place, cross } = pane;
     drawSlice(pane, greys);
-    const millimetres = Math.round((100 * origin[axis]) / spacing[axis] + 100 * at[axis]) * spacing[axis] / 100;
+    const decimals = clamp(1 - Math.floor(Math.log10(spacing[axis])), 0, 9);
     slider.value = at[axis];
-    slider.ariaValueText = place.textContent = `${at[axis]} · ${figure(millimetres, 4)} mm`;
+    slider.ariaValueText = place.textContent = `${at[axis]} · ${(origin[axis] + at[axis] * spacing[axis]).toFixed(decimals)} mm`;
     cross.style.left = `${(100 * (at[right] + 0.5)) / shape[right]}%`;
     cross.style.bottom = `${(100 * (at[up] + 0.5)) / shape[up]}%`;
   }

@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from xct.geometry import norm
 from xct.report.fit import Sample
 from xct.run import Run
 from xct.scan import Scan, arc
@@ -13,7 +14,7 @@ from xct.solvers.noise import noise_level
 _POOR = 0.1  # an error, as a share of the signal, that shows plainly in a view
 _ABOVE_NOISE = 2.0  # times the noise, beyond which an error is the volume's own
 _GAP = 1.5  # times the error on used views, beyond which unused views hold something new
-_HALF_TURN = np.radians(170)
+_HALF_TURN, _TILTED = np.radians(170), np.sin(np.radians(15))
 
 
 @dataclass
@@ -50,13 +51,15 @@ def _errors(run: Run, scan: Scan, samples: dict[str, Sample]) -> dict[str, float
         views, rows, cols = scan.projections.shape
         band = scan.projections[:, max(rows // 2 - 16, 0) : rows // 2 + 16]
         band = band[:: max(views * band.shape[1] * cols // 2**16, 1)]
-        errors["noise in the views"] = noise_level(band) / _rms(samples["used"].measured)
+        errors["noise behind the object"] = noise_level(band) / _rms(samples["used"].measured)
     return errors
 
 
 def _missing_angles(scan: Scan) -> list[str]:
     along, closed = arc(scan.geometry.angles)
-    views = len(along)
+    views, climb = len(along), scan.geometry.beam[:, 2] / norm(scan.geometry.beam)
+    if closed and max(climb.min(), -climb.max()) > _TILTED:
+        return ["Every view looks at a slant, so faces across z are inferred, and views of this kind cannot test them."]
     if closed or views < 3 or along.max() * views / (views - 1) >= _HALF_TURN:
         return []
     return [
@@ -66,9 +69,8 @@ def _missing_angles(scan: Scan) -> list[str]:
 
 
 def _misfit(run: Run) -> str:
-    if run.record["method"] == "fdk":
-        return "FDK streaks when views are few or noisy. An iterative method, such as tv, fits them far better."
-    return (
+    streaks = "FDK streaks when views are few or noisy, and an iterative method such as tv fits them far better. "
+    return (streaks if run.record["method"] == "fdk" else "") + (
         "Look at the differences below. Doubled edges point to a wrong axis, distance or angle, or to movement; an "
         "error at the borders to an object larger than the grid; a smooth bowl to beam hardening or a wrong air level; "
         "thin outlines to voxels that are too large."
@@ -82,7 +84,9 @@ def _untested(run: Run, scan: Scan, errors: dict[str, float], misfits: bool) -> 
         advice.append("The truth is known here, so it is the test. Switch to the reference below to see what was lost.")
         return Verdict("poor" if misfits else "unknown", headline, advice, errors)
     views = len(scan.geometry)
-    advice.append("Many volumes fit the same few views, so a close fit to the used ones does not show that this is right.")
+    advice.append(
+        "Many volumes fit the same few views, so a close fit to the used ones does not show that this is right."
+    )
     if views >= 4:
         advice.append(
             f"To test it, run the same command with --views {views - min(max(views // 10, 1), 50)}. xct then keeps the "
@@ -96,7 +100,7 @@ def _untested(run: Run, scan: Scan, errors: dict[str, float], misfits: bool) -> 
 
 
 def _tested(run: Run, errors: dict[str, float], misfits: bool) -> Verdict:
-    unused, used, noise = (errors.get(key, 0) for key in ("unused views", "used views", "noise in the views"))
+    unused, used, noise = (errors.get(key, 0) for key in ("unused views", "used views", "noise behind the object"))
     headline = f"Predicts views that it never saw with an error of {per_cent(unused)}"
     tone: Literal["good", "fair", "poor"]
     if misfits:
@@ -117,6 +121,8 @@ def _tested(run: Run, errors: dict[str, float], misfits: bool) -> Verdict:
             "views limits it.",
             _misfit(run),
         ]
+    elif unused > _POOR:
+        tone, advice = "fair", ["That is near the noise, but noise this strong would hide large errors."]
     else:
         tone = "good"
         advice = ["That is near the noise, so these views find little in the volume to dispute."]
@@ -132,7 +138,7 @@ def verdict(run: Run, scan: Scan | None, samples: dict[str, Sample] | None) -> V
     if scan is None or samples is None:
         return None
     errors = _errors(run, scan, samples)
-    misfits = errors.get("used views", 0) > max(_POOR, _ABOVE_NOISE * errors.get("noise in the views", 0))
+    misfits = errors.get("used views", 0) > max(_POOR, _ABOVE_NOISE * errors.get("noise behind the object", 0))
     found = _tested(run, errors, misfits) if "unused views" in errors else _untested(run, scan, errors, misfits)
     if warnings := _missing_angles(scan):
         found.advice += warnings

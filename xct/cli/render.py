@@ -1,0 +1,53 @@
+"""`xct render`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from xct.cli import options
+
+_ANGLES = "Degrees about z, as 0,45,90 or START:STOP:STEP. Default: a turntable of a whole turn."
+_BEAM = (
+    "The run's own, or one that frames the whole volume. Default: scan for level stills of a circular scan, else cone."
+)
+
+
+def command(
+    source: Annotated[
+        str, Argument(metavar="INPUT", help="A run folder, a volume file, or a phantom such as phantom:head.")
+    ],
+    output: Annotated[Path | None, Option("-o", "--output", help="Folder (default: a new one in xct-runs).")] = None,
+    angles: Annotated[str | None, Option(help=_ANGLES)] = None,
+    elevation: Annotated[float, Option(help="Degrees above the horizontal from which to look.")] = 0.0,
+    beam: Annotated[Literal["scan", "cone", "parallel"] | None, Option(help=_BEAM)] = None,
+    size: Annotated[int | None, Option(help="Pixels along the longer side.")] = None,
+    turntable: Annotated[bool, Option("--turntable", help="Write the angles as one animation.")] = False,
+    integrals: Annotated[bool, Option("--integrals", help="Also write the line integrals, as integrals.npy.")] = False,
+    gaussians: Annotated[bool, Option("--gaussians", help="Draw the saved Gaussians of an r2gs run.")] = False,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Draw new X-ray views of a run or a volume, or a turntable."""
+    from xct.api.render import render
+    from xct.cli import display
+    from xct.run import fresh_folder
+
+    stem = Path(source).resolve().name.split(".")[0].replace(":", "-")
+    progress = display.TerminalProgress()
+    try:
+        views = render(
+            source,
+            output=output or fresh_folder(Path("xct-runs", f"{stem}-views")),
+            overwrite=overwrite,
+            angles=angles,
+            elevation=elevation,
+            beam=beam,
+            size=size,
+            turntable=turntable,
+            integrals=integrals,
+            gaussians=gaussians,
+            progress=progress,
+        )
+    finally:
+        progress.close()
+    print(*views.notes, sep="\n")
