@@ -39,3 +39,19 @@ def spare_input(source: object, replaced: Iterable[Path]) -> None:
         for other in replaced:
             if other.exists() and any(read.exists() and other.samefile(read) for read in (path, path / "volume.nrrd")):
                 raise XctError(f"The result would replace the input {other}. Choose another folder with -o.")
+
+
+@contextmanager
+def replacing(target: Path) -> Iterator[Path]:
+    """Yield a path of the same name to make a file or folder at. If all goes well, it then takes `target`'s place."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as name:
+        made, earlier = Path(name, target.name), Path(name, f"{target.name}~")
+        yield made
+        try:
+            if target.exists() and made.is_dir():
+                target.rename(earlier)
+            made.replace(target)
+        finally:
+            if earlier.exists() and not target.exists():
+                earlier.rename(target)

@@ -1,0 +1,59 @@
+"""`xct export`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from xct.cli import options
+
+Format = Literal["nifti", "nrrd", "tiff", "zarr", "dicom", "mesh", "gaussians"]
+
+
+def command(
+    source: Annotated[Path, Argument(help="A run folder, a volume file or a DICOM series.")],
+    output: Annotated[
+        Path, Option("-o", "--output", help="A name ending in .nii.gz, .nii, .nrrd, .tif, .zarr, .stl or .ply.")
+    ],
+    format: Annotated[Format | None, Option(help="Default: by the name. dicom writes a folder.")] = None,
+    size: options.Size = None,
+    voxel: Annotated[float | None, Option(help="Side of a cubic voxel, in mm.")] = None,
+    region: Annotated[
+        str | None, Option(help="A box, as x,y,z ranges of the source's voxels or shares: 40:200,25%:75%,:")
+    ] = None,
+    gaussians: Annotated[
+        bool | None,
+        Option(
+            "--gaussians/--volume",
+            help="Sample the run's Gaussians, or its volume. Default: the volume, or at a new resolution the "
+            "Gaussians of a --no-refine run.",
+        ),
+    ] = None,
+    hu: Annotated[bool | None, Option(help="Write Hounsfield units. Default: for DICOM, or with --water.")] = None,
+    water: Annotated[float | None, Option(help="Attenuation of water in 1/mm (default: 0.02).")] = None,
+    level: Annotated[float | None, Option(help="Value at a mesh's surface. Default: between air and matter.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier export.")] = False,
+) -> None:
+    """Write a result for a viewer: NIfTI, NRRD, TIFF, OME-Zarr, DICOM, a mesh or the Gaussians."""
+    from contextlib import closing
+
+    from xct.api.export import export
+    from xct.cli.display import TerminalProgress
+
+    with closing(TerminalProgress()) as progress:
+        done = export(
+            source,
+            output,
+            format=format,
+            size=size,
+            voxel=voxel,
+            region=region,
+            gaussians=gaussians,
+            hu=hu,
+            water=water,
+            level=level,
+            overwrite=overwrite,
+            progress=progress,
+        )
+    what = {"gaussians": "the Gaussians", "mesh": "a mesh"}.get(done.format, done.grid)
+    print(*done.notes, f"Wrote {what} to {done.path}", sep="\n")
