@@ -1,87 +1,58 @@
-"""From DATA to prepared cases. No step draws a random number, so every process of a run gets the same ones."""
+"""From DATA to prepared cases. Nothing depends on a global random state, so every process of a run gets the same."""
 
 import hashlib
-from dataclasses import dataclass
-from itertools import chain
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from xct.api.inputs import attenuation
-from xct.datasets import sources
+from xct import memory
+from xct.datasets import sources, window
 from xct.datasets.cases import Cases, Dataset, Store
-from xct.datasets.cube import cube_around, regrid, upright
 from xct.datasets.preparation import Preparation
 from xct.datasets.settings import DataSettings
-from xct.datasets.splits import SPLITS, Entry, Split, divide
-from xct.datasets.views import ANGLES
+from xct.datasets.splits import SPLITS, Entry, Split, divide, limited
 from xct.errors import XctError
 from xct.progress import Progress
 
 _SURVEYED = 32  # training cases that choose the window
-_CLINICAL = 0.05  # 1/mm: the window of Hounsfield units ends at 1500
+_Remarks = defaultdict[str, list[str]]  # the cases that each applies to
 
 
-@dataclass(frozen=True)
-class _Cubed:
-    """A case in its cube, still in 1/mm. `peak` is the full scale that its kind of data implies, if any."""
-
-    name: str
-    values: Tensor
-    side: float
-    peak: float | None
-    is_binary: bool
-    pictures: list[np.ndarray]
+def _read(entries: list[Entry], size: int, progress: Progress) -> Iterator[window.Cubed]:
+    for index in progress.steps("Preparing cases", len(entries)):
+        yield window.cubed(entries[index], size)
+    if progress.stopped:
+        raise KeyboardInterrupt
 
 
-def _cubed(entry: Entry, size: int) -> _Cubed:
-    case = entry.read()
-    converted = attenuation(case.volume)
-    volume, top = upright(converted), float(converted.values.max())
-    is_binary = converted is case.volume and bool(((volume.values == 0) | (volume.values == top)).all())
-    peak = top if is_binary else volume.peak if converted is case.volume else _CLINICAL
-    cube = cube_around(volume.grid, size)
-    values = regrid(torch.from_numpy(volume.values), volume.grid, cube)
-    return _Cubed(entry.name, values, float(cube.size[0]), peak, is_binary, case.pictures)
+def _store(case: window.Cubed, preparation: Preparation, store: Store, remarks: _Remarks) -> bool:
+    volume, losses = window.windowed(case, preparation)
+    if not volume.max() > 0:
+        remarks["Left out as empty on this grid"].append(case.name)
+        return False
+    for loss in losses:
+        remarks[loss].append(case.name)
+    if len(case.pictures) >= (count := len(preparation.angles)):
+        views = preparation.views_of_pictures(case.pictures[:count], invert=False)
+    else:
+        views = preparation.views_of_volumes(volume[None])[0]
+    store.add(case.name, case.side, volume, views)
+    return True
 
 
-def _choose(sample: list[_Cubed], settings: DataSettings) -> Preparation:
-    """Without a known scale, the window clips no more than a thousandth of the matter in any case of the sample."""
-    filled = [case for case in sample if case.values.max() > 0]
-    if not filled:
-        raise XctError(f"{sample[0].name} and the other training cases are empty. Give volumes with positive values.")
-    peaks = [case.peak or float(np.quantile(case.values[case.values > 0], 0.999)) for case in filled]
-    return Preparation(
-        size=settings.size,
-        side=float(np.median([case.side for case in filled])),
-        full_scale=settings.full_scale or max(peaks),
-        is_binary=2 * sum(case.is_binary for case in filled) > len(filled),
-        angles=ANGLES[: settings.views],
-        view_size=settings.view_size or settings.size,
-        source_distance=settings.source_distance,
-    )
-
-
-def _windowed(case: _Cubed, preparation: Preparation) -> Tensor:
-    """Refuses a case that is plainly of another kind than the window was made for."""
-    if case.is_binary != preparation.is_binary:
-        kinds = ("a grey-level volume", "binary") if preparation.is_binary else ("a binary mask", "grey-level")
-        raise XctError(f"{case.name} is {kinds[0]} and the model's cases are {kinds[1]}. Keep one kind in the data.")
-    if case.is_binary:
-        return (case.values >= 0.4999 * (case.peak or 1)).float()
-    top, mass = float(case.values.max()), case.values.clamp_min(0).sum()
-    if top < 0.01 * preparation.full_scale or (case.values - preparation.full_scale).relu().sum() > 0.9 * mass:
-        raise XctError(
-            f"{case.name} reaches {top:.3g} and the window ends at {preparation.full_scale:.3g}. "
-            "Store every case in the same unit, and check the setting full_scale."
-        )
-    return preparation.windowed(case.values)
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+def _drop_copies(rows: dict[Split, list[int]], store: Store, remarks: _Remarks) -> str:
+    """Leave a volume in only the last split that has it. Returns a digest of what remains before the test split."""
+    owners: dict[bytes, Split] = {}
+    for split in reversed(SPLITS):
+        for row in rows[split].copy():
+            if owners.setdefault(hashlib.sha256(store.volumes[row].tobytes()).digest(), split) != split:
+                rows[split].remove(row)
+                remarks["Left out as copies of a validation or test case"].append(store.names[row])
+    kept = (split.encode() + digest for digest, split in owners.items() if split != "test")
+    return hashlib.sha256(b"".join(kept)).hexdigest()[:16]
 
 
 def load(
@@ -96,49 +67,34 @@ def load(
         source: A folder of cases, a MedMNIST file, `phantom:bags`, or `phantom:torsos`, which is the default.
         preparation: A trained model's. It overrules the settings, but for `cases` and `seed`.
     """
-    settings, progress = settings or DataSettings(), progress or Progress()
-    if preparation:
-        settings = settings.model_copy(update={"size": preparation.size})
-    splits = divide(sources.entries(source or sources.DEFAULT, settings), settings.cases)
-    order = [(split, entry) for split in SPLITS for entry in splits[split]]
-    sample = [] if preparation else [_cubed(entry, settings.size) for entry in splits["train"][:_SURVEYED]]
-    preparation = preparation or _choose(sample, settings)
-    cubed = chain(sample, (_cubed(entry, settings.size) for _, entry in order[len(sample) :]))
+    source, settings, progress = source or sources.DEFAULT, settings or DataSettings(), progress or Progress()
+    size, remarks = (preparation or settings).size, _Remarks(list)
+    entries = sources.entries(source, settings.model_copy(update={"size": size}))
+    splits = divide(entries)
+    for name in sorted({entry.name for entry in entries} - {entry.name for entry in chain(*splits.values())}):
+        remarks["Left out, as the same patient is in the validation or test split"].append(name)
+    splits = limited(splits, settings.cases)
 
-    store, remarks = Store(len(order), preparation), dict[str, list[str]]()
-    owners: dict[bytes, tuple[Split, list[int]]] = {}
-    for done, ((split, _), case) in enumerate(zip(order, cubed, strict=True), 1):
-        if progress.stopped:
-            raise KeyboardInterrupt
-        progress.advance("Preparing cases", done, len(order))
-        if not (case.values.max() > 0 and (volume := _windowed(case, preparation)).max() > 0):
-            remarks.setdefault("Left out as empty on this grid", []).append(case.name)
-            continue
-        if not case.is_binary and (volume == 1).sum() > 0.05 * (volume > 0.02).sum():
-            remarks.setdefault("The window clips over 5 % of the matter in", []).append(case.name)
-        if not 0.5 < case.side / preparation.side < 2:
-            remarks.setdefault("Scaled by more than a factor of 2 to fill the cube", []).append(case.name)
-        if len(case.pictures) >= len(preparation.angles):
-            views = preparation.views_of_pictures(case.pictures[: len(preparation.angles)], invert=False)
-        else:
-            views = preparation.views_of_volumes(volume[None])[0]
-        row = len(store.names)
-        store.add(case.name, case.side, volume, views)
-        digest = hashlib.sha256(store.volumes[row].tobytes()).digest()
-        owner, rows = owners.get(digest, (split, []))
-        if owner != split:
-            repeats = remarks.setdefault("Left out as copies of a validation or test case", [])
-            repeats += [store.names[row] for row in rows]
-        owners[digest] = split, [*rows, row] if owner == split else [row]
+    order = [split for split in SPLITS for _ in splits[split]]
+    cases = _read([entry for split in SPLITS for entry in splits[split]], size, progress)
+    if not preparation:
+        count = min(_SURVEYED, len(splits["train"]))
+        memory.require(4 * (count + 8) * size**3, f"Preparing cases of {size}³ voxels", "Choose a smaller size.")
+        sample = list(islice(cases, count))
+        preparation, cases = window.choose(sample, settings), chain(sample, cases)
+    store, rows = Store(len(order), preparation), {split: list[int]() for split in SPLITS}
+    for split, case in zip(order, cases, strict=True):
+        if _store(case, preparation, store, remarks):
+            rows[split].append(len(store.names) - 1)
+    fingerprint = _drop_copies(rows, store, remarks)
 
-    kept = [sorted(row for owner, rows in owners.values() if owner == split for row in rows) for split in SPLITS]
-    notes = tuple(f"{remark}: {_some(names)}." for remark, names in remarks.items())
-    if not all(kept):
-        raise XctError(f"{source} has too few distinct cases to fill three splits. {' '.join(notes)} Add more.")
+    notes = tuple(
+        f"{remark}: {', '.join(names[:3])}" + (f" and {len(names) - 3} more." if len(names) > 3 else ".")
+        for remark, names in remarks.items()
+    )
+    if not all(rows.values()):
+        raise XctError(" ".join([f"{source} has too few distinct cases for three splits.", *notes, "Add more."]))
     for note in notes:
         progress.note(note)
-    fingerprint = hashlib.sha256(
-        b"".join(key + owner.encode() for key, (owner, _) in owners.items() if owner != "test")
-    )
-    train, val, test = (Cases(preparation, store, np.array(rows)) for rows in kept)
-    return Dataset(train, val, test, preparation, fingerprint.hexdigest()[:16], notes)
+    train, val, test = (Cases(preparation, store, np.array(rows[split])) for split in SPLITS)
+    return Dataset(train, val, test, preparation, fingerprint, notes)

@@ -1,6 +1,7 @@
 """Divides cases into training, validation and test sets."""
 
 import hashlib
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
@@ -12,6 +13,7 @@ from xct.volume import Volume
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
+_PATIENT = re.compile(r"(?<![a-z])(lidc-idri-\d+|sub-[a-z]*\d[a-z\d]*|(patient|subject)[-_ ]?\d+)")
 
 
 @dataclass(frozen=True)
@@ -31,33 +33,42 @@ class Entry:
     split: Split | None = None
 
     @property
+    def patient(self) -> str:
+        """The part of the name that several scans of one person share, or else all of it."""
+        return found[0] if (found := _PATIENT.search(self.name.lower())) else self.name
+
+    @property
     def lot(self) -> float:
-        """A number in [0, 1) that depends on the name alone."""
-        return int.from_bytes(hashlib.sha256(self.name.encode(errors="replace")).digest()[:6]) / 2**48
+        """A number in [0, 1) that depends on the patient alone."""
+        return int.from_bytes(hashlib.sha256(self.patient.encode(errors="replace")).digest()[:6]) / 2**48
 
 
-def divide(entries: list[Entry], limit: int | None = None) -> dict[Split, list[Entry]]:
-    """Keep the splits that are given, and draw the others by name: a tenth each for validation and test.
+def divide(entries: list[Entry]) -> dict[Split, list[Entry]]:
+    """Keep the splits that are given, and draw the others by lot: a tenth each for validation and test.
 
-    Each split is in the order of its lots. One that would be empty takes the highest lot below it, so adding cases
-    never moves a training case into another split.
+    A split that would be empty takes the highest lot below it, so adding cases never moves a training case into
+    another split. Each is in the order of its lots. Training leaves out patients who are given another split too.
     """
-    drawn = [split for split in SPLITS[1:] if all(entry.split != split for entry in entries)]
-    splits: dict[Split, list[Entry]] = {split: [] for split in SPLITS}
-    free = []
-    for entry in sorted(entries, key=lambda entry: (entry.lot, entry.name)):
-        (free if entry.split in (None, "train") else splits[entry.split]).append(entry)  # type: ignore[index]
-    for tenths, split in enumerate(reversed(drawn), 1):
-        count = max(sum(entry.lot >= 1 - tenths / 10 for entry in free), 1)
-        free, splits[split] = free[:-count], free[-count:]
-    splits["train"] = free
+    entries = sorted(entries, key=lambda entry: (entry.lot, entry.name))
+    splits = {split: [entry for entry in entries if entry.split == split] for split in SPLITS}
+    held = {entry.patient for entry in splits["val"] + splits["test"]}
+    free = [entry for entry in entries if entry.patient not in held]
+    for tenths, split in enumerate([split for split in SPLITS[:0:-1] if not splits[split]], 1):
+        least = min(1 - tenths / 10, free[-1].lot if free else 1)
+        splits[split] = [entry for entry in free if entry.lot >= least]
+        free = free[: len(free) - len(splits[split])]
     if not free:
         raise XctError(
             f"Of {len(entries)} case{'s' * (len(entries) != 1)}, none is left to train on. "
-            "Give at least one each for training, validation and test."
+            "Give different patients or objects for training, validation and test."
         )
-    if limit and limit < len(entries):
-        for split in SPLITS[1:]:
-            splits[split] = splits[split][: max((limit - 1) * len(splits[split]) // len(entries), 1)]
-        splits["train"] = free[: max(limit - len(splits["val"]) - len(splits["test"]), 1)]
-    return splits
+    return splits | {"train": free}
+
+
+def limited(splits: dict[Split, list[Entry]], count: int | None) -> dict[Split, list[Entry]]:
+    """The first cases of each split, in proportion: `count` in all, which is at least 3."""
+    total = sum(map(len, splits.values()))
+    if count is None or count >= total:
+        return splits
+    kept = {split: splits[split][: 1 + (count - 3) * len(splits[split]) // total] for split in SPLITS}
+    return kept | {"train": splits["train"][: count - len(kept["val"]) - len(kept["test"])]}

@@ -14,7 +14,7 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _ORIENTATION = 274  # the tag, in EXIF and TIFF alike
 
 
-def is_dicom(path: Path) -> bool:
+def _is_dicom(path: Path) -> bool:
     from pydicom.misc import is_dicom as has_prefix
 
     return path.suffix.lower() in _DICOM or (path.is_file() and has_prefix(path))
@@ -31,7 +31,7 @@ def is_picture(path: Path) -> bool:
 
         with reading(path, "a TIFF picture"), tifffile.TiffFile(path) as file:
             return set(file.series[0].axes) <= set("YXS") and len(file.series) == 1
-    if not is_dicom(path):
+    if not _is_dicom(path):
         return False
     import pydicom
 
@@ -80,20 +80,6 @@ def _tiff(path: Path) -> np.ndarray:
         return _turned(pixels, page.tags.valueof(_ORIENTATION, 1))
 
 
-def _stored(file: Any) -> np.ndarray:
-    """A DICOM picture's stored values. pydicom alone cannot decode the lossless and 12-bit kinds of JPEG."""
-    import imagecodecs
-    from pydicom import encaps, uid
-
-    syntax = file.file_meta.setdefault("TransferSyntaxUID", uid.ImplicitVRLittleEndian).value
-    if file.SamplesPerPixel > 1 or syntax not in (*uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes):
-        return file.pixel_array
-    decode = imagecodecs.jpegls_decode if syntax in uid.JPEGLSTransferSyntaxes else imagecodecs.jpeg8_decode
-    spare = 32 - file.BitsStored
-    shifted = decode(encaps.get_frame(file.PixelData, 0, number_of_frames=1)).astype(np.uint32) << spare
-    return (shifted.view(np.int32) if file.PixelRepresentation else shifted) >> spare
-
-
 def _shown(file: Any, stored: np.ndarray) -> np.ndarray:
     """Grey values with dense matter bright."""
     from pydicom import pixels
@@ -104,7 +90,11 @@ def _shown(file: Any, stored: np.ndarray) -> np.ndarray:
         return -np.log(np.maximum(values, 1e-4 * values.max()))
     for key in ("RescaleSlope", "RescaleIntercept"):  # under a negative slope, pydicom's window would invert
         file.pop(key, None)
-    values = pixels.apply_voi_lut(np.rint(values).astype(int) if file.get("VOILUTSequence") else values, file)
+    if tables := file.get("VOILUTSequence"):  # pydicom indexes a table in the type of its entries, which can overflow
+        count, first, _ = tables[0].LUTDescriptor
+        tables[0].LUTDescriptor[2] = 16
+        values = np.rint(values).astype(int).clip(first, first + (count or 2**16) - 1)
+    values = pixels.apply_voi_lut(values, file)
     is_negative = file.PhotometricInterpretation == "MONOCHROME1" or file.get("PresentationLUTShape") == "INVERSE"
     return values * (-1.0 if is_negative else 1.0)
 
@@ -112,10 +102,14 @@ def _shown(file: Any, stored: np.ndarray) -> np.ndarray:
 def _dicom(path: Path) -> np.ndarray:
     import pydicom
 
+    from xct.io import dicom_codecs
+
+    dicom_codecs.register()
     with reading(path, "a DICOM picture"):
         file = pydicom.dcmread(path, defer_size=2**20, force=True)
         _check_size(path, file.Rows, file.Columns)
-        values = stored = _stored(file)
+        file.file_meta.setdefault("TransferSyntaxUID", pydicom.uid.ImplicitVRLittleEndian)
+        values = stored = file.pixel_array
         if file.PhotometricInterpretation == "PALETTE COLOR":
             values = pydicom.pixels.apply_color_lut(stored, file)
         elif file.SamplesPerPixel == 1:
@@ -125,6 +119,12 @@ def _dicom(path: Path) -> np.ndarray:
         if right in ("H", "F") and down not in ("H", "F", ""):
             values, right, down = values.swapaxes(0, 1), down, right
         return values[:: -1 if down == "H" else 1, :: -1 if right in ("R", "A") else 1]
+
+
+def _has_white_corners(grey: np.ndarray) -> bool:
+    """Looks a little inside the edges, which a collimator's shadow often makes white."""
+    rows, cols = (slice(side // 30, side // 8 + 1) for side in grey.shape)
+    return all(np.median(half[rows, cols]) > 0.75 for half in (grey, grey[:, ::-1]))
 
 
 def from_array(pixels: np.ndarray, name: str, invert: bool | None = None) -> np.ndarray:
@@ -140,11 +140,10 @@ def from_array(pixels: np.ndarray, name: str, invert: bool | None = None) -> np.
     if not (seen.size and np.ptp(seen) > 0):
         raise XctError(f"{name} is blank. Check how it was exported.")
     grey, alpha = ((grey - seen.min()) / np.ptp(seen)).clip(0, 1), alpha / alpha.max()
-    sides = (grey * alpha)[:, [0, -1]]
-    if invert is None and np.quantile(sides, 0.75) > 0.9 and sides.mean() > (grey * alpha).mean():
+    if invert is None and _has_white_corners(grey * alpha):
         raise XctError(
-            f"{name} is brightest at its sides, where air should be dark. "
-            "If it shows dense matter dark, use --invert; if it has a white frame, crop that or use --no-invert."
+            f"{name} is white in its top corners, where air should be dark. "
+            "If it shows dense matter dark, use --invert; if not, crop off any white frame, or use --no-invert."
         )
     return np.ascontiguousarray((1 - grey if invert else grey) * alpha)
 
@@ -154,10 +153,10 @@ def read(path: Path, invert: bool | None = None) -> np.ndarray:
 
     Args:
         invert: Whether a viewer shows dense matter dark. By default it does not, and a picture that seems to is
-            refused. Transparent pixels are air either way.
+            refused, unless it is DICOM, which records this. Transparent pixels are air either way.
     """
     if not is_picture(path) and path.exists():
         raise XctError(f"{path} is not a single radiograph. Give one PNG, JPEG, TIFF or DICOM picture for each view.")
-    suffix = path.suffix.lower()
-    reader = _plain if suffix in _PLAIN else _tiff if suffix in _TIFF else _dicom
-    return from_array(reader(path), str(path), invert)
+    if (suffix := path.suffix.lower()) in _PLAIN + _TIFF:
+        return from_array(_plain(path) if suffix in _PLAIN else _tiff(path), str(path), invert)
+    return from_array(_dicom(path), str(path), bool(invert))
