@@ -238,7 +238,7 @@ def test_meshes_are_closed_in_place_and_face_outwards(tmp_path, name, turn):
     centre, radii = np.array([2.0, -3, 6]), np.array([5.0, 6, 7])
     depth = 1 - np.linalg.norm((points_of(GRID.shape, GRID.affine) - centre) / radii, axis=-1)
     options = {"output": tmp_path / name, "overwrite": True}
-    xct.export(Volume(np.clip(0.5 + 2 * depth, 0, 1), GRID, placement(turn)), **options)
+    xct.export(Volume(np.clip(0.5 + 2 * depth, 0, 1), GRID, placement(turn)), level=0.5, **options)
     surface = trimesh.load(tmp_path / name, process=name == "a.stl")
     assert surface.is_watertight and surface.euler_number == 2
     assert surface.volume == pytest.approx(4 / 3 * np.pi * radii.prod(), rel=0.05)
@@ -252,6 +252,14 @@ def test_meshes_are_closed_in_place_and_face_outwards(tmp_path, name, turn):
     assert surface.is_watertight and surface.is_winding_consistent and surface.volume > 0
     inside = apply_affine(np.linalg.inv(placement(turn)), surface.vertices)
     np.testing.assert_allclose([inside.min(0), inside.max(0)], GRID.corners[[0, -1]], atol=1e-3)
+
+
+def test_the_default_level_finds_a_blurred_noisy_edge(tmp_path):
+    grid = Grid(40, 0.5)
+    radius = np.linalg.norm(points_of(grid.shape, grid.affine), axis=-1)
+    units = 2000 * np.clip(7.5 - radius, 0, 1) - 1000 + np.random.default_rng(0).normal(0, 30, grid.shape)
+    xct.export(Volume(np.where(radius > 11, -3024, units), grid), tmp_path / "a.ply")
+    np.testing.assert_allclose(np.linalg.norm(trimesh.load(tmp_path / "a.ply").vertices, axis=1), 7, atol=0.1)
 
 
 def test_a_generated_volume_stays_labelled(tmp_path):
