@@ -68,7 +68,7 @@ def test_a_true_prediction_is_not_called_good_when_it_proves_little():
     assert judged(*measure(), generated=True).tone == "fair"
     assert judged(*measure(degrees=180)).tone == "good"
     wedge = judged(*measure(degrees=48))
-    assert wedge.tone == "fair" and "span only 46°" in wedge.advice[-1]
+    assert wedge.tone == "fair" and "span only 46°" in wedge.advice[1]
 
 
 def test_with_no_unused_view_it_says_how_to_leave_some():

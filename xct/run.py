@@ -21,8 +21,8 @@ from xct.volume import Grid, Volume
 FORMAT_VERSION = 1
 RECORD = "run.json"
 REPORT = "report.html"
-_MODEL, _GEOMETRY = "model.safetensors", "geometry.safetensors"
-_PATTERNS = (RECORD, "volume.nrrd", "volume-*.nrrd", "preview.png", "recipe.toml", _MODEL, _GEOMETRY, REPORT)
+MODEL, GEOMETRY = "model.safetensors", "geometry.safetensors"
+_PATTERNS = (RECORD, "volume.nrrd", "volume-*.nrrd", "preview.png", "recipe.toml", MODEL, GEOMETRY, REPORT)
 
 
 @dataclass
@@ -81,12 +81,12 @@ class Run:
                 record,
                 recipe=(folder / "recipe.toml").read_text("utf-8"),
                 preview=Image.open(BytesIO((folder / "preview.png").read_bytes())),
-                model=load(files[_MODEL].read_bytes()) if _MODEL in files else {},
+                model=load(files[MODEL].read_bytes()) if MODEL in files else {},
                 stages=others,
                 folder=folder,
                 maps=maps,
                 report=files[REPORT].read_text("utf-8") if REPORT in files else None,
-                geometry=_read_geometry(files[_GEOMETRY]) if _GEOMETRY in files else None,
+                geometry=read_geometry(files[GEOMETRY]) if GEOMETRY in files else None,
             )
 
     def save(self, folder: str | Path, overwrite: bool = False) -> None:
@@ -99,10 +99,10 @@ class Run:
                 nrrd.write(stage / f"volume-{name}.nrrd", replace(self.volume, values=values), label)
             metadata = {"format_version": str(FORMAT_VERSION), "method": self.record["method"]}
             if self.model:
-                (stage / _MODEL).write_bytes(save(self.model, metadata))
+                (stage / MODEL).write_bytes(save(self.model, metadata))
             if self.geometry is not None:
                 arrays = {name: np.array(value, order="C") for name, value in vars(self.geometry).items()}
-                (stage / _GEOMETRY).write_bytes(save(arrays, metadata))
+                (stage / GEOMETRY).write_bytes(save(arrays, metadata))
             if self.report is not None:
                 (stage / REPORT).write_text(self.report, "utf-8")
             self.preview.save(stage / "preview.png")
@@ -122,8 +122,8 @@ def _on_grid(stored: Volume, grid: Grid) -> Volume:
     return Volume(stored.values, grid, stored.placement @ stored.grid.affine @ np.linalg.inv(grid.affine))
 
 
-def _read_geometry(path: Path) -> Geometry:
-    arrays = load(path.read_bytes())
+def read_geometry(path: Path) -> Geometry:
+    arrays: dict[str, Any] = load(path.read_bytes())
     return Geometry(**{name: array if array.ndim else array.item() for name, array in arrays.items()})
 
 

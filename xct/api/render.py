@@ -15,6 +15,7 @@ from xct import field, memory, preview, registry, viewpoints
 from xct.api import inputs
 from xct.errors import XctError, check_format, reading
 from xct.geometry import Geometry, norm
+from xct.io.placed import GENERATED
 from xct.io.whole import check_writable, spare_input, staged
 from xct.ops.projector import project
 from xct.progress import Progress
@@ -106,7 +107,7 @@ def _write_pictures(folder: Path, views: Scan, facts: dict[str, Any], turntable:
 
     pictures = map(picture, views.projections)
     if turntable:
-        options = {"duration": _FRAME_MILLISECONDS, "loop": 0, "optimize": False}
+        options: dict[str, Any] = {"duration": _FRAME_MILLISECONDS, "loop": 0, "optimize": False}
         next(pictures).save(folder / "turntable.gif", save_all=True, append_images=pictures, **options)
     else:
         for index, (drawn, angle) in enumerate(zip(pictures, facts["degrees"], strict=True)):
@@ -192,10 +193,10 @@ def render(
         image = np.asarray(draw(geometry[index]))
         images[index : index + 1] = image if beam == "scan" else _unsheared(image, geometry[index], volume)
         progress.advance("Views", index + 1, len(geometry))
-    generated = bool(run and run.record.get("generated"))
+    generated = bool(run and run.record.get("generated")) or GENERATED in volume.notes
     drawn = "Gaussians" if gaussians else "generated volume" if generated else "volume"
     where = "in the scan's own geometry" if beam == "scan" else "framed to hold all of it"
-    views = Scan(images, geometry, volume.grid, notes=(f"Drew {geometry} of the {drawn}, {where}.",))
+    views = Scan(images, geometry, volume.grid, notes=(*volume.notes, f"Drew {geometry} of the {drawn}, {where}."))
     if folder:
         facts = {"degrees": degrees.tolist(), "elevation": elevation, "beam": beam, "gaussians": gaussians}
         names = _write(folder, views, facts | {"generated": generated}, turntable, integrals)

@@ -47,7 +47,7 @@ def page(run: Run, scan: Scan | None, curves: dict[str, list[float]]) -> str:
         curves: A figure for each step of the work, by what it measures.
     """
     record = run.record
-    comparison = scan and fit.compare(run.volume, scan)
+    comparison = fit.compare(run.volume, scan) if scan else None
     text = _template().render(
         name=PurePath(str(record.get("input", ""))).name,
         method=record["method"],
@@ -56,7 +56,7 @@ def page(run: Run, scan: Scan | None, curves: dict[str, list[float]]) -> str:
         views=scan and len(scan.geometry),
         grid=run.volume.grid,
         verdict=trust.verdict(run, scan, comparison),
-        viewer=slices.viewer(run, scan and scan.reference),
+        viewer=slices.viewer(run, scan.reference if scan else None),
         still=pictures.address(pictures.encode(run.preview, 75)),
         views_shown=comparison and fit.panels(comparison),
         curves={title: charts.chart([values]) for title, values in curves.items() if len(values) > 1},

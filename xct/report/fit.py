@@ -56,7 +56,7 @@ def _sample(volume: Volume, scan: Scan) -> Sample:
         predicted = project(torch.from_numpy(volume.values), volume.grid, picked).numpy()
     except XctError:  # these rays all miss the grid, as those at the end of a helix may
         predicted = np.zeros(picked.shape, np.float32)
-    return Sample(picked, scan.projections[np.ix_(views, rows, cols)], predicted, is_sinogram)
+    return Sample(picked, scan.projections[np.ix_(views, np.array(rows), np.array(cols))], predicted, is_sinogram)
 
 
 def compare(volume: Volume, scan: Scan) -> dict[str, Sample]:

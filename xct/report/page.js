@@ -128,6 +128,7 @@ function makePane(element) {
 const candidates = all(".pane").map(makePane);
 const enough = Math.min(4, Math.max(...candidates.map((pane) => pane.thinnest)));
 const panes = candidates.filter((pane) => !(pane.element.hidden = pane.thinnest < enough));
+one("button", panes[0].element).hidden = panes.length === 1;
 one(".panes").style.setProperty("--wide", Math.max(...panes.map((pane) => size[pane.right])));
 one(".panes").style.setProperty("--high", Math.max(...panes.map((pane) => size[pane.up])));
 

@@ -13,7 +13,7 @@ from xct.solvers.noise import noise_level
 
 _POOR = 0.1  # an error, as a share of the signal, that shows plainly in a view
 _ABOVE_NOISE = 2.0  # times the noise, beyond which an error is the volume's own
-_GAP = 1.5  # times the error on used views, beyond which unused views hold something new
+_GAP = 1.25  # times the error on used views, beyond which unused views hold something new
 _HALF_TURN, _TILTED = np.radians(170), np.sin(np.radians(15))
 
 
@@ -116,11 +116,8 @@ def _tested(run: Run, errors: dict[str, float], misfits: bool) -> Verdict:
         ]
     elif unused > _ABOVE_NOISE * noise:
         tone = "fair"
-        advice = [
-            "That is near the error on the used views, yet well above the noise, so something other than the number of "
-            "views limits it.",
-            _misfit(run),
-        ]
+        advice = ["That is above the noise, and so is the error on the used views. Doubt small or faint shapes."]
+        advice.append(_misfit(run))
     elif unused > _POOR:
         tone, advice = "fair", ["That is near the noise, but noise this strong would hide large errors."]
     else:
@@ -141,7 +138,8 @@ def verdict(run: Run, scan: Scan | None, samples: dict[str, Sample] | None) -> V
     misfits = errors.get("used views", 0) > max(_POOR, _ABOVE_NOISE * errors.get("noise behind the object", 0))
     found = _tested(run, errors, misfits) if "unused views" in errors else _untested(run, scan, errors, misfits)
     if warnings := _missing_angles(scan):
-        found.advice += warnings
+        found.advice = [*found.advice[:1], *warnings, *found.advice[1:]]
+        found.headline += ", from the directions that were scanned" if "unused views" in errors else ""
     if found.tone == "good" and (warnings or run.record.get("generated")):
         found.tone = "fair"
     return found
