@@ -40,7 +40,7 @@ def main() -> None:
     scan = xct.simulate()
     model = xct.recon("r2gs", scan, recipe="paper", steps=1000).model
     table = torch.cat([torch.from_numpy(part).reshape(len(part), -1).T for part in model.values()]).contiguous()
-    grid, views, gradient = scan.grid, range(len(scan.geometry)), torch.zeros_like(table)
+    grid, gradient = scan.grid, torch.zeros_like(table)
     volume, other = (kernels.zeros(grid.shape).copy_(torch.from_numpy(scan.reference.values)) for _ in range(2))
     exact, quick = Projector(grid, scan.geometry), Projector(grid, scan.geometry, tolerance=0.4)
     images, targets = exact.forward(volume), torch.from_numpy(scan.projections)
@@ -49,11 +49,13 @@ def main() -> None:
     prior.follow(volume, 1e-3)
 
     def draw() -> int:
-        return sum(rasterizer.forward(table, view, image) for view in views)
+        return sum(rasterizer.forward(table, camera, image) for camera in rasterizer.cameras)
 
     jobs: dict[str, Callable[[], object]] = {
         "Rasterizer": draw,
-        "Rasterizer, backward": lambda: [rasterizer.backward(table, view, targets[view], gradient) for view in views],
+        "Rasterizer, backward": lambda: [
+            rasterizer.backward(table, *view, gradient) for view in zip(rasterizer.cameras, targets, strict=True)
+        ],
         "L1 + SSIM gradient": lambda: [image_loss_gradient(targets[0], target, 0.25, image) for target in targets],
         "Voxelizer": lambda: voxelizer.forward(table),
         "Voxelizer, backward": lambda: voxelizer.backward(table, volume, gradient),

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from scipy.spatial.transform import Rotation
 
 from xct import Geometry, Grid, Scan
@@ -13,12 +14,51 @@ from xct.ops import kernels
 SHARED = Path(__file__).parents[2] / "shared"
 
 
-@pytest.fixture(params=kernels.supported())
-def simd(request, monkeypatch):
-    """Runs a test on each instruction set that this processor has."""
+GPUS = ["emulated", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+@pytest.fixture(scope="session")
+def host_driver(tmp_path_factory):
+    if torch.cuda.is_available() or sys.platform != "linux":
+        pytest.skip("the emulator needs Linux, and takes the place of NVIDIA's driver")
+    import emulator
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield emulator.build(tmp_path_factory.mktemp("driver"))
+
+
+@pytest.fixture
+def emulated_gpu(host_driver):
+    import emulator
+
+    with emulator.emulated(host_driver) as gpu:
+        yield gpu
+
+
+def _device(request):
+    if request.param == "emulated":
+        request.getfixturevalue("emulated_gpu")
+    elif not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+    return torch.device("cuda", 0)
+
+
+@pytest.fixture(params=GPUS)
+def gpu(request):
+    """Runs a test on an emulated CUDA device, or a real one."""
+    return _device(request)
+
+
+@pytest.fixture(params=[*kernels.supported(), *GPUS])
+def device(request, monkeypatch):
+    """Runs a test on each instruction set that this processor has, and as `gpu` does."""
+    if request.param not in kernels.supported():
+        yield _device(request)
+        return
     monkeypatch.setenv("XCT_SIMD", request.param)
     kernels.load.cache_clear()
-    yield
+    yield torch.device("cpu")
     kernels.load.cache_clear()
 
 

@@ -12,14 +12,17 @@ from xct.ops.ssim import image_loss_gradient, ssim
 
 
 @pytest.mark.parametrize("shape", [(37, 50), (1, 70), (20, 3), (64, 64)])
-def test_ssim_and_its_gradient_match_the_twin(simd, shape):
+def test_ssim_and_its_gradient_match_the_twin(device, shape):
     x, y = torch.rand(2, *shape, generator=torch.Generator().manual_seed(0))
     y = 0.7 * x + 0.3 * y
     leaf = x.double().requires_grad_()
     expected = reference.ssim(leaf[None], y.double()[None])
     ((leaf - y).abs().mean() + 3 * (1 - expected)).backward()
-    assert_close(ssim(x[None], y[None]), expected.detach().float(), rtol=0, atol=1e-5)
-    assert_close(image_loss_gradient(x, y, 3, torch.empty(shape)), leaf.grad.float(), rtol=0, atol=1e-3 / x.numel())
+    x, y = x.to(device), y.to(device)
+    assert_close(ssim(x[None], y[None]).cpu(), expected.detach().float(), rtol=0, atol=1e-5)
+    assert_close(
+        image_loss_gradient(x, y, 3, torch.empty_like(x)).cpu(), leaf.grad.float(), rtol=0, atol=1e-3 / x.numel()
+    )
 
 
 def test_psnr_of_a_known_error():

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from xct import Grid
+from xct import Grid, devices
 from xct.ops import reference
 from xct.ops.priors import EdgePrior, blur, tv_gradient
 
@@ -14,28 +14,29 @@ def noise(shape, seed=0):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_blur_matches_its_twin(simd, shape):
-    assert_close(blur(noise(shape), (0.1, 0, 0.5)), reference.blur(noise(shape), (0.1, 0, 0.5)))
+def test_blur_matches_its_twin(device, shape):
+    assert_close(blur(noise(shape).to(device), (0.1, 0, 0.5)).cpu(), reference.blur(noise(shape), (0.1, 0, 0.5)))
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_tv_gradient_matches_autograd(simd, shape):
+def test_tv_gradient_matches_autograd(device, shape):
     volume = noise(shape).requires_grad_()
     steps = torch.stack([volume.diff(1, axis, append=volume.narrow(axis, -1, 1)) for axis in range(3)])
     (steps.square().sum(0) + 0.01**2).sqrt().sum().backward()
-    assert_close(tv_gradient(volume.detach(), 0.01, torch.empty(shape)), volume.grad)
+    assert_close(tv_gradient(volume.detach().to(device), 0.01, torch.empty(shape, device=device)).cpu(), volume.grad)
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_prior_matches_its_twin(simd, shape):
-    prior = EdgePrior(Grid(shape, (1, 1, 2)))
-    prior.follow(noise(shape), 0.1, 0.3)
+def test_prior_matches_its_twin(device, shape):
+    with devices.using(device):
+        prior = EdgePrior(Grid(shape, (1, 1, 2)))
+    prior.follow(noise(shape).to(device), 0.1, 0.3)
     metric = reference.edge_metric(noise(shape), (1, 1, 0.5), 0.1, 0.3)
-    push, duals, current = torch.zeros(shape), torch.zeros(metric.shape[:-1]), torch.zeros(shape)
+    push, duals, current = torch.zeros(shape), torch.zeros(metric.shape[:-1]), torch.zeros(shape, device=device)
     for step in range(3):
         ahead, before = noise(shape, step + 1) - 0.1, current.clone()
         push, duals = reference.prior_step(ahead, push, duals, metric, 0.05)
         expected = (ahead + push).clamp(min=0)
-        prior.step(ahead, current, 0.05, 0.9)
-        assert_close(current, expected, atol=2e-5, rtol=0)
-        assert_close(ahead, current + 0.9 * (current - before))
+        prior.step(ahead := ahead.to(device), current, 0.05, 0.9)
+        assert_close(current.cpu(), expected, atol=2e-5, rtol=0)
+        assert_close(ahead.cpu(), (current + 0.9 * (current - before)).cpu())

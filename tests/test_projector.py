@@ -13,7 +13,7 @@ def noise(shape, seed=0):
     return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
 
 
-def test_blob_projects_to_its_closed_form(setups):
+def test_blob_projects_to_its_closed_form(setups, device):
     for grid, geometry in setups:
         centre, sigma = np.array([3.0, -2.0, 0.0 if geometry.rows == 1 else 1.5]), 3.0
         points = np.moveaxis(np.indices(grid.shape), 0, -1) * grid.spacing + grid.origin
@@ -21,56 +21,71 @@ def test_blob_projects_to_its_closed_form(setups):
         on_ray, direction = geometry.rays()
         miss = np.linalg.norm(np.cross(centre - on_ray, direction), axis=-1)
         peak = sigma * np.sqrt(2 * np.pi)
-        got = project(torch.from_numpy(blob).float(), grid, geometry)
+        got = project(torch.from_numpy(blob).float().to(device), grid, geometry).cpu()
         # Bilinear sampling lowers a peak by up to (voxel / 2 sigma)² = 4 %.
         assert np.abs(got.numpy() - peak * np.exp(-0.5 * (miss / sigma) ** 2)).max() < 0.04 * peak
 
 
-def test_projector_matches_its_twin(setups, simd):
+def test_projector_matches_its_twin(setups, device):
     for grid, geometry in setups:
         volume = noise(grid.shape)
         assert_close(
-            project(volume, grid, geometry), project(volume.double(), grid, geometry).float(), atol=1e-3, rtol=0
+            project(volume.to(device), grid, geometry).cpu(),
+            project(volume.double(), grid, geometry).float(),
+            atol=1e-3,
+            rtol=0,
         )
 
 
 @pytest.mark.parametrize("tolerance", [0, 0.35, 2])
-def test_adjoint_is_exact(setups, simd, tolerance):
+def test_adjoint_is_exact(setups, device, tolerance):
     for grid, geometry in setups:
         # Zero-mean inputs: with positive ones, a mirrored operator would pass.
         x, y, projector = noise(grid.shape), noise(geometry.shape, 1), Projector(grid, geometry, tolerance)
-        ax = projector.forward(x).double()
-        gap = (ax * y).sum() - (x * projector.adjoint(y).double()).sum()
+        ax = projector.forward(x.to(device)).cpu().double()
+        gap = (ax * y).sum() - (x * projector.adjoint(y.to(device)).cpu().double()).sum()
         assert gap.abs() < 1e-6 * ax.norm() * y.norm()
 
 
-def test_backproject_matches_its_twin(setups, simd):
+def test_backproject_matches_its_twin(setups, device):
     grid, geometry = setups[0]
     y = noise(geometry.shape)
-    assert_close(backproject(y, grid, geometry), backproject(y.double(), grid, geometry).float(), atol=1e-3, rtol=0)
+    assert_close(
+        backproject(y.to(device), grid, geometry).cpu(),
+        backproject(y.double(), grid, geometry).float(),
+        atol=1e-3,
+        rtol=0,
+    )
 
 
-def test_tall_volumes_match_the_twin(simd):
+def test_tall_volumes_match_the_twin(device):
     grid = Grid((9, 70, 150))
     geometry = Geometry.cone([0.3, 1.9], source_to_axis=300, source_to_detector=400, shape=(210, 90), pixel=1.0)
     x, y = noise(grid.shape), noise(geometry.shape)
-    assert_close(project(x, grid, geometry), project(x.double(), grid, geometry).float(), atol=3e-3, rtol=0)
-    assert_close(backproject(y, grid, geometry), backproject(y.double(), grid, geometry).float(), atol=3e-3, rtol=0)
+    assert_close(
+        project(x.to(device), grid, geometry).cpu(), project(x.double(), grid, geometry).float(), atol=3e-3, rtol=0
+    )
+    assert_close(
+        backproject(y.to(device), grid, geometry).cpu(),
+        backproject(y.double(), grid, geometry).float(),
+        atol=3e-3,
+        rtol=0,
+    )
 
 
-def test_gradient_is_the_backprojection(setup_of):
+def test_gradient_is_the_backprojection(setup_of, device):
     grid, geometry = setup_of("cone")
     volume, weights = noise(grid.shape).requires_grad_(), noise(geometry.shape)
-    (project(volume, grid, geometry) * weights).sum().backward()
-    assert_close(volume.grad, backproject(weights, grid, geometry))
+    (project(volume.to(device), grid, geometry).cpu() * weights).sum().backward()
+    assert_close(volume.grad, backproject(weights, grid, geometry), atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("by_depth", [False, True])
-def test_smear_matches_its_twin(setups, simd, by_depth):
+def test_smear_matches_its_twin(setups, device, by_depth):
     for grid, geometry in setups:
         images = noise(geometry.shape)
         expected = reference.smear(images.double(), grid, geometry, by_depth).float()
-        got = smear(torch.zeros(grid.shape), images, grid, geometry, by_depth)
+        got = smear(torch.zeros(grid.shape, device=device), images.to(device), grid, geometry, by_depth).cpu()
         assert_close(got, expected, atol=1e-4 * float(expected.abs().max()), rtol=0)
 
 

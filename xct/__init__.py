@@ -11,6 +11,7 @@ _HOMES = {
     "simulate": "xct.api.simulate",
     "eval": "xct.api.evaluate",
     "info": "xct.api.info",
+    "recon_many": "xct.api.batch",
     "prep": "xct.api.prep",
     "export": "xct.api.export",
     "render": "xct.api.render",
@@ -31,6 +32,8 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("xct")
+    if name in ("hub", "testing"):
+        return import_module(f"xct.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'xct' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)

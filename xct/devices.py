@@ -1,7 +1,7 @@
 """Chooses where the work runs."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 
 import numpy as np
@@ -14,6 +14,10 @@ CPU = torch.device("cpu")
 _current = ContextVar("device", default=CPU)
 
 
+def why_no_cuda() -> str:
+    return "sees no NVIDIA GPU or driver" if torch.version.cuda else "was built without CUDA"
+
+
 def choose(name: str = "auto") -> torch.device:
     """The device for "auto", "cpu", "cuda" or "cuda:N". "auto" is the current CUDA device if torch has one."""
     kind, _, index = name.partition(":")
@@ -23,11 +27,20 @@ def choose(name: str = "auto") -> torch.device:
     if name not in ("auto", "cuda") and not (kind == "cuda" and index.isdecimal()):
         raise XctError(f"There is no device {name!r}. Choose auto, cpu, cuda or cuda:N.")
     if not usable:
-        cause = "sees no NVIDIA GPU or driver" if torch.version.cuda else "was built without CUDA"
-        raise XctError(f"Device {name} cannot be used: this torch {cause}. Mend that, or pass --device cpu.")
+        raise XctError(f"Device {name} cannot be used: this torch {why_no_cuda()}. Mend that, or pass --device cpu.")
     if index and int(index) >= (count := torch.cuda.device_count()):
         raise XctError(f"There is no device {name}. Choose one from cuda:0 to cuda:{count - 1}.")
     return torch.device("cuda", int(index) if index else torch.cuda.current_device())
+
+
+def require(device: torch.device, needed: float, job: str) -> None:
+    """Raise unless `needed` bytes are free on a GPU, counting what torch has set aside and is not using."""
+    free = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    if needed > free:
+        raise XctError(
+            f"{job} needs about {needed / 1e9:,.1f} GB and {device} has {free / 1e9:,.1f} GB free. "
+            "Choose a coarser grid with --size, or --device cpu."
+        )
 
 
 def current() -> torch.device:
@@ -44,7 +57,8 @@ def put(values: np.ndarray | Tensor) -> Tensor:
 def using(device: torch.device) -> Iterator[None]:
     token = _current.set(device)
     try:
-        yield
+        with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+            yield
     except torch.cuda.OutOfMemoryError:
         raise XctError(f"{device} ran out of memory. Choose a coarser grid with --size, or --device cpu.") from None
     finally:

@@ -59,8 +59,11 @@ class MethodSpec:
         run: "module:function" of `(scan, settings, progress) -> Reconstruction`, imported when it is chosen.
         recipes: "package:folder" that holds the method's named recipes.
         volumes, images: Peak memory, in float32 copies of the volume and of the projections.
-        cuda: Whether `run` works on `xct.devices.current()`. If not, it is run on the CPU.
+        cuda: Whether `run` works on `xct.devices.current()`. If not, "auto" is the CPU.
         from_pictures: "module:function" that makes a volume from pictures that have no geometry.
+        local: Each voxel is worked out on its own, so matter outside the grid need not be modelled.
+        shared: Whether ranks that were launched together can share one call of `run`; see `xct.sharing`.
+        limits: What its results cannot be trusted for, a sentence each. Model cards show them.
         field: "module:function" that opens a run's model arrays as an `xct.field.Field`.
         training: How `xct train` and `xct eval MODEL` work, for a method that learns.
     """
@@ -74,6 +77,9 @@ class MethodSpec:
     images: float = 2
     cuda: bool = False
     from_pictures: str | None = None
+    local: bool = False
+    shared: bool = False
+    limits: tuple[str, ...] = ()
     field: str | None = None
     training: "TrainingSpec | None" = None
 

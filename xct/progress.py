@@ -13,6 +13,9 @@ class Progress:
 
     stopped: bool = False
 
+    def stop(self) -> None:
+        self.stopped = True
+
     def note(self, text: str) -> None:
         """Something the user should know."""
 

@@ -42,7 +42,7 @@ def assigned(assignments: Iterable[str] | None, flags: Mapping[str, Any]) -> dic
     for text in assignments or ():
         key, equals, value = text.partition("=")
         key = key.strip().replace("-", "_")
-        if not equals or key in ("method", "source", "output", "overwrite", "recipe", "progress", "device"):
+        if not equals or key in ("method", "source", "output", "overwrite", "recipe", "progress", "device", "together"):
             raise XctError(f"--set {text} does not name a setting and a value. Write it as --set steps=500.")
         settings[key] = value.strip()
     return settings | {key: value for key, value in flags.items() if value is not None}

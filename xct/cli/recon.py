@@ -1,6 +1,7 @@
 """`xct recon`. Its options depend on the method, so the real command is built once that is known."""
 
 import re
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,7 +13,7 @@ from xct.cli import options
 from xct.cli.flags import assigned, with_flags
 from xct.errors import XctError
 
-_WORDS = "A name from `xct methods`; then a scan, or a volume to simulate one of (default: a phantom)."
+_WORDS = "A name from `xct methods`; then scans, volumes to simulate scans of, or radiographs (default: a phantom)."
 
 
 def command() -> None:
@@ -41,23 +42,35 @@ def _with_flags(named: str | None) -> Any:
     return with_flags(_reconstruct, panels, spec.summary if named else command.__doc__)
 
 
-def _method_and_source(words: list[str]) -> tuple[str | None, str | None]:
+def _method_and_sources(words: list[str]) -> tuple[str | None, list[str]]:
     from xct import registry
 
-    if len(words) > 2:
-        raise XctError(f"{len(words)} names were given. Give a method and one input; quote a path that has spaces.")
-    if len(words) == 2:
-        swapped = words[0] not in registry.names() and words[1] in registry.names()
-        return (words[1], words[0]) if swapped else (words[0], words[1])
-    if words and words[0] in registry.names():
-        return words[0], None
-    if words and re.fullmatch(r"[\w-]+", words[0]) and words[0] != "phantom" and not Path(words[0]).exists():
+    method = next((word for word in words if word in registry.names()), None)
+    sources = list(words)
+    if method:
+        sources.remove(method)
+    elif words and re.fullmatch(r"[\w-]+", words[0]) and words[0] != "phantom" and not Path(words[0]).exists():
         raise XctError(f"{words[0]} is neither a path nor a method. The methods are {', '.join(registry.names())}.")
-    return None, words[0] if words else None
+    if len(sources) > 1 and Path(" ".join(sources)).exists():
+        raise XctError(f"{' '.join(sources)} was read as {len(sources)} inputs. Quote a path that has spaces.")
+    return method, sources
+
+
+def _is_batch(method: str | None, recipe: str | None, sources: list[str]) -> bool:
+    """Several inputs are several scans, unless they are the radiographs of one object."""
+    from xct import registry
+
+    if len(sources) < 2:
+        return False
+    if not registry.find(method or registry.find_recipe(recipe, None).method or registry.DEFAULT)[1].from_pictures:
+        return True
+    from xct.api.generate import are_pictures
+
+    return not are_pictures(sources)
 
 
 def _reconstruct(
-    words: Annotated[list[str] | None, Argument(metavar="[METHOD] [INPUT]", help=_WORDS)] = None,
+    words: Annotated[list[str] | None, Argument(metavar="[METHOD] [INPUT]...", help=_WORDS)] = None,
     output: Annotated[
         Path | None, Option("-o", "--output", help="Run folder (default: a new one in xct-runs).")
     ] = None,
@@ -73,20 +86,28 @@ def _reconstruct(
     as_json: options.Json = False,
     **flags: Any,
 ) -> None:
-    method, source = _method_and_source(words or [])
+    method, sources = _method_and_sources(words or [])
     settings = assigned(assignments, flags | {"views": views, "size": size, "photons": photons, "device": device})
+    settings |= {"overwrite": overwrite, "recipe": recipe}
+    if _is_batch(method, recipe, sources):
+        from xct.cli import batch
 
+        return batch.run(method, sources, output=output, as_json=as_json, **settings)
+
+    from xct import ranks
     from xct.api.recon import recon
     from xct.cli import display
+    from xct.progress import Progress
     from xct.run import fresh_folder
 
-    stem = Path(source or "phantom").resolve().name.split(".")[0].replace(":", "-")
+    source = sources if len(sources) > 1 else sources[0] if sources else None
+    stem = Path(sources[0] if sources else "phantom").resolve().name.split(".")[0].replace(":", "-")
     output = output or fresh_folder(Path("xct-runs", "-".join(filter(None, [stem, method])) or "run"))
-    progress = display.TerminalProgress()
-    try:
-        run = recon(method, source, output=output, overwrite=overwrite, recipe=recipe, progress=progress, **settings)
-    finally:
-        progress.close()
+    if ranks.rank():
+        recon(method, source, output=output, progress=Progress(), together=True, **settings)
+        return
+    with closing(display.TerminalProgress()) as progress:
+        run = recon(method, source, output=output, progress=progress, together=True, **settings)
 
     if as_json:
         display.show_facts({**run.record, "folder": str(run.folder)}, as_json)

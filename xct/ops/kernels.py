@@ -1,10 +1,12 @@
-"""Loads the compiled kernels that suit this processor, and makes their buffers."""
+"""Loads the compiled kernels that suit this processor or GPU, and makes their buffers."""
 
 import math
 import os
+import threading
 from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -29,19 +31,41 @@ def instruction_set() -> str:
 
 
 class Kernels:
-    """A package's compiled functions, with torch's thread count as their last argument."""
+    """A package's compiled functions. Each call runs on the device of its first argument."""
 
-    def __init__(self, package: str) -> None:
-        self._module = import_module(f"_{package}_{instruction_set()}")
+    def __init__(self, package: str, launchers: str) -> None:
+        self._module, self._launchers = import_module(f"_{package}_{instruction_set()}"), launchers
+        self._loaded: dict[torch.device, Any] = {}
+        self._lock = threading.RLock()
+
+    def on(self, device: torch.device) -> Any:
+        """The launchers for a CUDA device, which are compiled and checked against the CPU at first use."""
+        with self._lock:
+            if device not in self._loaded:
+                self._loaded[device] = launchers = resolve_name(self._launchers)(device)
+                try:
+                    with torch.no_grad():
+                        launchers.check()
+                except BaseException:
+                    del self._loaded[device]
+                    raise
+            return self._loaded[device]
 
     def __getattr__(self, name: str) -> Any:
-        function = getattr(self._module, name)
-        return lambda *arguments: function(*arguments, torch.get_num_threads())
+        on_cpu = getattr(self._module, name)
+
+        def run(first: Tensor, *rest: Any) -> Any:
+            if first.is_cuda:
+                return getattr(self.on(first.device), name)(first, *rest)
+            return on_cpu(first, *rest, torch.get_num_threads())
+
+        return run
 
 
 @cache
-def load(package: str = "xct") -> Kernels:
-    return Kernels(package)
+def load(package: str = "xct", launchers: str = "xct.ops.cuda.launchers:Core") -> Kernels:
+    """`launchers` is the "module:class" of the package's CUDA side."""
+    return Kernels(package, launchers)
 
 
 def zeros(shape: Sequence[int], device: torch.device | None = None) -> Tensor:
@@ -62,7 +86,7 @@ def by_column(images: Tensor) -> Tensor:
 
 def runs_compiled(tensor: Tensor) -> bool:
     """Whether the kernels take this tensor. Other devices and precisions use the PyTorch twins."""
-    return tensor.device.type == "cpu" and tensor.dtype == torch.float32
+    return tensor.dtype == torch.float32 and (tensor.device.type == "cpu" or (tensor.is_cuda and not torch.version.hip))
 
 
 def expect_shape(tensor: Tensor, shape: Sequence[int], name: str) -> None:

@@ -50,7 +50,7 @@ class EdgePrior:
         """
         kernels.expect_shape(guide, self.shape, "the guide")
         kernels.load().structure_tensor(guide, self._metric)
-        spare = kernels.zeros(self._metric.shape[1:])
+        spare = kernels.zeros(self._metric.shape[1:], guide.device)
         for part in self._metric:
             part.copy_(blur(part, [spread] * 3, spare))
         kernels.load().edge_metric(self._metric, self._scale, edge)

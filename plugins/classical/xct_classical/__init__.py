@@ -10,6 +10,7 @@ FDK = MethodSpec(
     run="xct_classical.methods:fdk",
     aliases=("fbp",),
     images=1,
+    local=True,
     cuda=True,
 )
 SART = MethodSpec(

@@ -12,5 +12,10 @@ METHOD = MethodSpec(
     volumes=9.5,
     images=7,
     cuda=True,
+    shared=True,
+    limits=(
+        "The Gaussians describe one scanned object, and do not carry over to another.",
+        "Detail that the views do not hold is smoothed away, not recovered.",
+    ),
     field="xct_r2_gaussian.field:open_field",
 )

@@ -9,15 +9,18 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from xct import devices
 from xct.errors import XctError
-from xct.geometry import Geometry
+from xct.geometry import Geometry, norm
 from xct.ops.kernels import expect_shape, runs_compiled
 from xct.volume import Grid
 from xct_r2_gaussian import reference
 from xct_r2_gaussian.kernels import CUTOFF, Rasterizer, Voxelizer
 
+_THINNEST, _WIDEST = 1e-6, 1e7  # standard deviations, in pixels or voxels
 
-def _table(means: Tensor, scales: Tensor, quats: Tensor, densities: Tensor) -> Tensor:
+
+def _table(means: Tensor, scales: Tensor, quats: Tensor, densities: Tensor, step: float) -> Tensor:
     count = len(means)
     for name, tensor, shape in (
         ("means", means, [3]),
@@ -26,30 +29,37 @@ def _table(means: Tensor, scales: Tensor, quats: Tensor, densities: Tensor) -> T
         ("densities", densities, []),
     ):
         expect_shape(tensor, [count, *shape], name)
-    table = torch.cat([means.T, scales.T, quats.T, densities[None]]).contiguous()
-    if not (table.isfinite().all() and (scales > 0).all() and quats.any(1).all()):
-        raise XctError("Some Gaussians are not valid. Give finite values, positive scales and non-zero quaternions.")
+    if not all(part.device == means.device for part in (scales, quats, densities)):
+        raise XctError("The Gaussians' tensors are on different devices. Move them to one.")
+    # The kernels work in float32, in which the square of a very long or short quaternion is not a number.
+    quats = quats / quats.detach().abs().amax(1, keepdim=True)
+    table = torch.cat([means.T, scales.clamp(min=_THINNEST * step).T, quats.T, densities[None]]).contiguous()
+    if not (table.isfinite().all() & ((scales > 0) & (scales <= _WIDEST * step)).all()):
+        raise XctError(
+            "Some Gaussians are not valid. Give finite values, non-zero quaternions, and positive scales no wider "
+            f"than {_WIDEST * step:.3g} mm."
+        )
     return table
 
 
 class _Rasterize(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, table: Tensor, rasterizer: Rasterizer, views: int) -> Tensor:
+    def forward(ctx: Any, table: Tensor, rasterizer: Rasterizer) -> Tensor:
         ctx.save_for_backward(table)
         ctx.rasterizer = rasterizer
-        images = table.new_empty(views, *rasterizer.shape)
-        for view, image in enumerate(images):
-            rasterizer.forward(table.detach(), view, image)
+        images = table.new_empty(len(rasterizer.cameras), *rasterizer.shape)
+        for camera, image in zip(rasterizer.cameras, images, strict=True):
+            rasterizer.forward(table.detach(), camera, image)
         return images
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, d_images: Tensor) -> tuple[Tensor, None, None]:
+    def backward(ctx: Any, d_images: Tensor) -> tuple[Tensor, None]:
         table = ctx.saved_tensors[0].detach()
         gradient = torch.zeros_like(table)
-        for view, d_image in enumerate(d_images.contiguous()):
-            ctx.rasterizer.backward(table, view, d_image, gradient)
-        return gradient, None, None
+        for camera, d_image in zip(ctx.rasterizer.cameras, d_images.contiguous(), strict=True):
+            ctx.rasterizer.backward(table, camera, d_image, gradient)
+        return gradient, None
 
 
 class _Voxelize(torch.autograd.Function):
@@ -83,24 +93,26 @@ def rasterize(
 
     Args:
         means: Centres in mm, [n, 3].
-        scales: Standard deviations in mm, [n, 3].
+        scales: Standard deviations in mm, [n, 3]. Below a millionth of a pixel they count as that.
         quats: Rotations (w, x, y, z) of any length, [n, 4].
         densities: Peak attenuation in 1/mm, [n].
         cutoff: Standard deviations beyond which a Gaussian may be left out.
         blur: Variance of the detector's response, in pixels².
         rectified: If False, densities are drawn with no length of path, as in visible-light splatting.
     """
-    table = _table(means, scales, quats, densities)
+    table = _table(means, scales, quats, densities, float(norm(geometry.u).min()))
     if not runs_compiled(table):
         return reference.rasterize(table, geometry, blur, rectified)
-    return _Rasterize.apply(table, Rasterizer(geometry, cutoff, blur, rectified), len(geometry))
+    with devices.using(table.device):
+        return _Rasterize.apply(table, Rasterizer(geometry, cutoff, blur, rectified))
 
 
 def voxelize(
     means: Tensor, scales: Tensor, quats: Tensor, densities: Tensor, grid: Grid, *, cutoff: float = CUTOFF
 ) -> Tensor:
     """The field at voxel centres, [x, y, z]. Arguments are as for `rasterize`."""
-    table = _table(means, scales, quats, densities)
+    table = _table(means, scales, quats, densities, min(grid.spacing))
     if not runs_compiled(table):
         return reference.voxelize(table, grid)
-    return _Voxelize.apply(table, Voxelizer.of(grid, cutoff))
+    with devices.using(table.device):
+        return _Voxelize.apply(table, Voxelizer.of(grid, cutoff))

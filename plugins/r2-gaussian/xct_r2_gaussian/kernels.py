@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from xct import devices
 from xct.geometry import Geometry
 from xct.ops import kernels
 from xct.volume import Grid
@@ -14,11 +16,11 @@ CUTOFF = 3.5  # standard deviations: what lies beyond is under 0.22 % of an imag
 
 
 def compiled() -> kernels.Kernels:
-    return kernels.load("xct_r2_gaussian")
+    return kernels.load("xct_r2_gaussian", "xct_r2_gaussian.cuda:Gaussians")
 
 
 class Rasterizer:
-    """Draws Gaussians into the views of a geometry.
+    """Draws Gaussians into the views of a geometry, on the current device.
 
     Args:
         blur: Variance of the detector's response, in pixels².
@@ -26,35 +28,44 @@ class Rasterizer:
     """
 
     def __init__(self, geometry: Geometry, cutoff: float = CUTOFF, blur: float = 0.0, rectified: bool = True) -> None:
-        self.shape = geometry.rows, geometry.cols
-        self._views = [(camera, cutoff, blur, rectified) for camera in geometry.cameras().astype(np.float32)]
+        self.shape, self._options = (geometry.rows, geometry.cols), (cutoff, blur, rectified)
+        self.cameras = devices.put(geometry.cameras().astype(np.float32))
 
-    def forward(self, table: Tensor, view: int, out: Tensor) -> int:
-        """Write an image to `out`. Returns the number of Gaussian-pixel evaluations."""
-        return compiled().rasterize(table, out, *self._views[view])
+    def forward(self, table: Tensor, camera: Tensor, out: Tensor) -> int | None:
+        """Write to `out` the image of one of `cameras`. The CPU returns its count of Gaussian-pixel evaluations."""
+        return compiled().rasterize(table, out, camera, *self._options)
 
-    def backward(self, table: Tensor, view: int, d_image: Tensor, add_to: Tensor, pull: Tensor | None = None) -> None:
+    def backward(
+        self, table: Tensor, camera: Tensor, d_image: Tensor, add_to: Tensor, pull: Tensor | None = None
+    ) -> None:
         """Add the table's gradient to `add_to`, and to `pull` [2, n] the densification score and a count of 1."""
-        compiled().rasterize_backward(table, d_image, *self._views[view], add_to, pull)
+        compiled().rasterize_backward(table, d_image, camera, *self._options, add_to, pull)
 
 
 @dataclass(frozen=True)
 class Voxelizer:
-    """Samples Gaussians at voxel centres."""
+    """Samples Gaussians at voxel centres. `origin` is the first one, and lies on the device."""
 
     shape: tuple[int, ...]
-    origin: tuple[float, ...]
+    origin: Tensor
     spacing: tuple[float, ...]
     cutoff: float = CUTOFF
 
     @classmethod
     def of(cls, grid: Grid, cutoff: float = CUTOFF) -> "Voxelizer":
-        return cls(grid.shape, tuple(grid.origin), grid.spacing, cutoff)
+        return cls(grid.shape, devices.put(grid.origin.astype(np.float32)), grid.spacing, cutoff)
 
     def forward(self, table: Tensor) -> Tensor:
-        volume = kernels.zeros(self.shape)
+        volume = kernels.zeros(self.shape, table.device)
         compiled().voxelize(table, volume, self.origin, self.spacing, self.cutoff)
         return volume
 
     def backward(self, table: Tensor, d_volume: Tensor, add_to: Tensor) -> None:
         compiled().voxelize_backward(table, d_volume, self.origin, self.spacing, self.cutoff, add_to)
+
+
+def variation_gradient(patch: Tensor, weight: float) -> Tensor:
+    """The gradient of `weight` times the mean absolute difference between neighbours."""
+    out, terms = torch.empty_like(patch), sum(patch.numel() // n * (n - 1) for n in patch.shape)
+    compiled().variation(patch, weight / max(terms, 1), out)
+    return out

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 import numpy as np
-import torch
 from torch import Tensor
 
+from xct import sharing
 from xct.method import Reconstruction
 from xct.ops.resize import binned, resize_volume
 from xct.progress import Progress
@@ -27,11 +27,11 @@ _YOUNG = 300  # steps before which an interrupted fit may still be worse than a 
 def _mean_path(table: Tensor, scan: Scan) -> Tensor:
     """What an unrectified Gaussian's value exceeds its density by, on average."""
     views = len(scan.geometry)
-    return sum((path_lengths(table, scan.geometry[view]) / views for view in range(views)), torch.zeros(()))
+    return sum((path_lengths(table, scan.geometry[view]) / views for view in range(views)), table.new_zeros(()))
 
 
-def _fitted(scan: Scan, plan: Plan, rough: Tensor, progress: Progress) -> tuple[Tensor, int]:
-    """A table of Gaussians and the steps taken, with everything in the method's own units."""
+def _fitted(scan: Scan, plan: Plan, rough: Tensor, progress: Progress) -> tuple[Tensor, int, list[float]]:
+    """A table of Gaussians and what `fit` returns, with everything in the method's own units."""
     rng, grid = np.random.default_rng(plan.seed), scan.grid
     if plan.start == "fdk":
         first = fdk(scan) if is_circular(scan.geometry) else resize_volume(rough, grid.shape)
@@ -41,12 +41,12 @@ def _fitted(scan: Scan, plan: Plan, rough: Tensor, progress: Progress) -> tuple[
         table = start.from_edges(rough, Grid(rough.shape, grid.size / rough.shape, grid.center), plan.count, rng)
     if not plan.rectified:
         table[DENSITY] *= _mean_path(table, scan)
-    model = Model(table, (plan.min_scale, 1.0))
-    steps = fit(model, binned(scan, grid, plan.pixel, sharp=True) if plan.pixel else scan, plan, rng, progress)
-    table = model.table.clone()
+    model = Model(sharing.first(table), (plan.min_scale, 1.0))
+    steps, misfits = fit(model, binned(scan, grid, plan.pixel, sharp=True) if plan.pixel else scan, plan, rng, progress)
+    table = model.whole()[1]
     if not plan.rectified:
         table[DENSITY] /= _mean_path(table, scan)
-    return table, steps
+    return table, steps, misfits
 
 
 def reconstruct(scan: Scan, settings: GaussianSettings, progress: Progress) -> Reconstruction:
@@ -60,7 +60,7 @@ def reconstruct(scan: Scan, settings: GaussianSettings, progress: Progress) -> R
     elif plan.start == "tv":
         rough = solver.coarse(progress)
     scaled = Scan(scan.projections * np.float32(per_mm / unit), scan.geometry.scaled(per_mm), scan.grid.scaled(per_mm))
-    table, steps = _fitted(scaled, plan, rough / unit, progress)
+    table, steps, misfits = _fitted(scaled, plan, rough / unit, progress)
     volume = Voxelizer.of(scaled.grid, cutoff=4.0).forward(table).mul_(unit)
     del scaled
 
@@ -70,15 +70,17 @@ def reconstruct(scan: Scan, settings: GaussianSettings, progress: Progress) -> R
         "quats": (table[QUATS] / table[QUATS].norm(dim=0)).T,
         "densities": table[DENSITY] * unit,
     }
-    model = {name: part.contiguous().numpy() for name, part in parts.items()}
-    result = Reconstruction(volume.numpy(), model, details={"gaussians": table.shape[1], "steps": steps})
+    model = {name: part.contiguous().cpu().numpy() for name, part in parts.items()}
+    result = Reconstruction(volume.cpu().numpy(), model, details={"gaussians": table.shape[1], "steps": steps})
+    result.curves = {**solver.curves, "Misfit of the Gaussians, one view at a time": misfits}
     if progress.stopped:
         earlier = resize_volume(rough, scan.grid.shape)
         if steps < _YOUNG and solver.error(earlier) < solver.error(volume):
             progress.note("The Gaussians had barely begun, so the result is the coarse volume that came before them.")
-            result.values, result.stages = earlier.numpy(), {"gaussians": result.values}
+            result.values, result.stages = earlier.cpu().numpy(), {"gaussians": result.values}
     elif plan.refine:
         progress.note("Refining on the voxel grid. volume-gaussians.nrrd keeps the Gaussians alone.")
-        result.values, result.stages = solver.refine(volume, progress).numpy(), {"gaussians": result.values}
+        result.values, result.stages = solver.refine(volume, progress).cpu().numpy(), {"gaussians": result.values}
         result.details |= solver.details()
+        result.curves |= solver.curves
     return result

@@ -1,52 +1,79 @@
 """The Gaussians being fitted, with their optimiser's state. Lengths are in halves of the volume's longest side."""
 
-from collections.abc import Sequence
-
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
+from xct import sharing
 from xct.ops import kernels
 from xct_r2_gaussian.kernels import DENSITY, MEANS, PARAMETERS, SCALES, compiled
 
 _VALUE, _GRADIENT, _RAW, _MEAN, _SQUARE = range(5)
 _BETAS = 0.9, 0.999
+_SPREAD = [sum((cell >> bit & 1) << 3 * bit for bit in range(7)) for cell in range(128)]
+_RUN = 32  # neighbouring Gaussians that stay on one rank
 
 
 def _morton_order(means: Tensor) -> Tensor:
-    """An order in which neighbours in the list are neighbours in space, and so share strips and cache lines."""
-    cells = ((means + 1) * 64).clamp(0, 127).long()
-    bits = [((cells[axis] >> bit) & 1) << (3 * bit + axis) for bit in range(7) for axis in range(3)]
-    return torch.stack(bits).sum(0).argsort(stable=True)
+    """An order in which neighbours in the list are neighbours in space, and so share tiles and cache lines."""
+    x, y, z = torch.tensor(_SPREAD, device=means.device)[((means + 1) * 64).clamp(0, 127).long()]
+    return (x + 2 * y + 4 * z).argsort(stable=True)
+
+
+def adam_rates(rates: ArrayLike, steps: ArrayLike) -> np.ndarray:
+    """[n, 12] for `Model.step`, from n steps, counted from 1, and their rates of means, scales, quats and densities."""
+    first, second = 1 / (1 - np.power.outer(_BETAS, steps))[..., None]
+    return np.hstack([np.repeat(np.asarray(rates), (3, 3, 4, 1), 1) * first, second]).astype(np.float32)
 
 
 class Model:
-    """Scales are stored through a sigmoid between `bounds`, and densities through a softplus."""
+    """Scales are stored through a sigmoid between `bounds`, and densities through a softplus.
+
+    Line integrals add, so ranks that work together each hold some of the Gaussians, and sum their images.
+
+    Attributes:
+        table, gradient: This rank's Gaussians, and the loss's gradient in them.
+        pull: For each, the sum of its scores for density control, and the number of views that gave one.
+    """
 
     def __init__(self, table: Tensor, bounds: tuple[float, float]) -> None:
-        self.bounds, self._steps = bounds, 0
-        self._state = torch.zeros(5, PARAMETERS, 0)
-        self.replace(table[:, :0], torch.zeros(0, dtype=torch.bool), table)
+        self.bounds, self.shared = bounds, sharing.size() > 1
+        self.replace(table.new_zeros(5, PARAMETERS, 0), table[:, :0], table)
 
-    def __len__(self) -> int:
-        return self._state.shape[2]
-
-    def replace(self, survivors: Tensor, keep: Tensor, newcomers: Tensor) -> None:
-        """Give the kept Gaussians the values `survivors`, and add `newcomers` with no momentum."""
-        state = torch.cat([self._state[..., keep], torch.zeros(5, *newcomers.shape)], 2)
-        table, (low, high) = torch.cat([survivors, newcomers], 1), self.bounds
+    def replace(self, state: Tensor, values: Tensor, newcomers: Tensor) -> None:
+        """Keep some of `whole`'s state, with new values, and add `newcomers` with no momentum."""
+        state = torch.cat([state, state.new_zeros(5, *newcomers.shape)], 2)
+        table, (low, high) = torch.cat([values, newcomers], 1), self.bounds
         table[SCALES].clamp_(1.01 * low, 0.99999 * high)
         density = table[DENSITY].clamp_(min=1e-12)
         state[_VALUE] = state[_RAW] = table
         state[_RAW, SCALES] = torch.logit((table[SCALES] - low) / (high - low))
         state[_RAW, DENSITY] = density + torch.log(-torch.expm1(-density))
-        order = _morton_order(table[MEANS]).expand_as(state)
-        self._state = torch.gather(state, 2, order, out=kernels.zeros(state.shape))
-        self.table, self.gradient = self._state[_VALUE], self._state[_GRADIENT]
-
-    def step(self, rates: Sequence[float]) -> None:
-        """One Adam step from `gradient`, which it clears. `rates` are of means, scales, rotations and densities."""
-        self._steps += 1
-        means, scales, quats, density = rates
-        compiled().adam_step(
-            self._state, [means] * 3 + [scales] * 3 + [quats] * 4 + [density], self._steps, *_BETAS, *self.bounds
+        order = _morton_order(table[MEANS])
+        if self.shared:
+            self._own = torch.arange(len(order), device=order.device) // _RUN % sharing.size() == sharing.rank()
+            order = order[self._own]
+        self._state = kernels.zeros((5, PARAMETERS, len(order)), table.device)
+        torch.gather(state, 2, order.expand_as(self._state), out=self._state)
+        self.table, self.gradient, self.pull = (
+            self._state[_VALUE],
+            self._state[_GRADIENT],
+            table.new_zeros(2, len(order)),
         )
+
+    def _joined(self, part: Tensor) -> Tensor:
+        if not self.shared:
+            return part
+        whole = part.new_zeros(*part.shape[:-1], len(self._own))
+        whole[..., self._own] = part
+        return sharing.total(whole)
+
+    def whole(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Every rank's state, and the table and `pull` that go with it."""
+        state = self._joined(self._state)
+        return state, state[_VALUE].clone(), self._joined(self.pull)
+
+    def step(self, rates: Tensor) -> None:
+        """One Adam step from `gradient`, which it clears. `rates` is a row of `adam_rates`."""
+        compiled().adam_step(self._state, rates, *_BETAS, *self.bounds)

@@ -25,7 +25,7 @@ def _spacings(points: np.ndarray, fallback: float) -> np.ndarray:
 def _table(points: np.ndarray, scales: np.ndarray, densities: np.ndarray) -> Tensor:
     table = np.zeros((PARAMETERS, len(points)), np.float32)
     table[MEANS], table[SCALES], table[QUATS.start], table[DENSITY] = points.T, scales, 1, densities
-    return torch.from_numpy(table)
+    return devices.put(table)
 
 
 def given(path: Path, grid: Grid) -> Tensor:
@@ -40,7 +40,7 @@ def given(path: Path, grid: Grid) -> Tensor:
 
 def from_fdk(volume: Tensor, grid: Grid, count: int, rng: np.random.Generator) -> Tensor:
     """The published start: voxels drawn uniformly from those above 0.05, at 0.15 of their value."""
-    values = volume.numpy().ravel()
+    values = volume.cpu().numpy().ravel()
     candidates = np.flatnonzero(values > min(0.05, values.max() / 2))
     chosen = rng.choice(candidates, min(count, len(candidates)), replace=False)
     points = np.stack(np.unravel_index(chosen, grid.shape), 1) * grid.spacing + grid.origin
@@ -63,7 +63,7 @@ def _match_densities(table: Tensor, volume: Tensor, grid: Grid) -> None:
 
 def from_edges(volume: Tensor, grid: Grid, count: int, rng: np.random.Generator) -> Tensor:
     """Gaussians that approximate a smooth volume: few and round where it is flat, many and flat along its edges."""
-    values = volume.numpy()
+    values = volume.cpu().numpy()
     slopes = np.stack([np.gradient(values, axis=k) if n > 1 else 0 * values for k, n in enumerate(grid.shape)])
     slopes = slopes.reshape(3, -1)
     steepness = np.linalg.norm(slopes, axis=0)
@@ -79,6 +79,6 @@ def from_edges(volume: Tensor, grid: Grid, count: int, rng: np.random.Generator)
     table = _table(cells * grid.spacing + grid.origin, scales, values.ravel()[chosen])
     # The shortest turn from the x axis to the gradient's line.
     x, y, z = slopes[:, chosen] * np.where(slopes[0, chosen] < 0, -1, 1) / (steepness[chosen] + 1e-12)
-    table[QUATS] = torch.from_numpy(np.stack([1 + x, 0 * x, -z, y]) / np.sqrt((1 + x) ** 2 + y * y + z * z))
+    table[QUATS] = devices.put(np.stack([1 + x, 0 * x, -z, y]) / np.sqrt((1 + x) ** 2 + y * y + z * z))
     _match_densities(table, volume, grid)
     return table

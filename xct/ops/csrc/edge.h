@@ -1,35 +1,72 @@
-// The maths of the edge-following prior in one cell, for any number type T (see scalar.h).
+// The maths of the priors in one cell or voxel, for any number type T (see scalar.h).
 #pragma once
 
 #include "scalar.h"
 
 namespace xct {
 
+// Duals are stored as 16-bit multiples of 1 / DUAL_UNIT, which halves their traffic.
+constexpr float DUAL_UNIT = 32000;
+
+// The cells of 2 x 2 x 2 voxels in a volume, and the coarse grid on which they share a metric.
+struct Cells {
+    int size[3];
+
+    // An axis of one voxel has one cell, with that voxel on both sides.
+    XCT_FN int count(int axis) const { return size[axis] - (size[axis] > 1); }
+    XCT_FN int half(int axis) const { return (size[axis] + 1) / 2; }
+    XCT_FN int next(int axis, int index) const { return index + (index + 1 < size[axis]); }
+    XCT_FN long long line(int i, int j) const { return ((long long)i * size[1] + j) * size[2]; }
+    XCT_FN long long coarse_line(int i, int j) const { return ((long long)i * half(1) + j) * half(2); }
+    XCT_FN long long coarse_voxels() const { return coarse_line(half(0), 0); }
+};
+
 // A lower-triangular matrix M. The prior charges |M g| for a gradient g.
 template <class T>
 struct Metric {
     T xx, yx, yy, zx, zy, zz;
 
-    // From a structure tensor J, stored in the same order: M'M = (I + J)^-1, by Cholesky's method. A gradient
-    // across an edge is then cheap, and one along it costs as much as in a flat region.
-    XCT_FN static Metric from_structure(const Metric& j) {
-        const T one = 1.f - T{}, a = 1.f / root(1.f + j.xx), b = j.yx * a, d = j.zx * a;
-        const T c = 1.f / root(greater(1.f + j.yy - b * b, one)), e = (j.zy - d * b) * c;
-        const T f = 1.f / root(greater(1.f + j.zz - d * d - e * e, one));
-        return {a, -b * a * c, c, (b * e * c - d) * a * f, -e * c * f, f};
+    // From a structure tensor J, stored in the same order: M'M = (I + J / edge^2)^-1, by Cholesky's method. A gradient
+    // across an edge is then cheap, and one along it costs as much as in a flat region. `scale` turns a difference
+    // along each axis into a gradient.
+    XCT_FN static Metric following(const Metric& j, const float scale[3], float edge) {
+        const float x = scale[0], y = scale[1], z = scale[2], gain = 1 / (edge * edge);
+        const T one = 1.f - T{}, a = 1.f / root(1.f + gain * x * x * j.xx), b = gain * y * x * j.yx * a, d = gain * z * x * j.zx * a;
+        const T c = 1.f / root(greater(1.f + gain * y * y * j.yy - b * b, one)), e = (gain * z * y * j.zy - d * b) * c;
+        const T f = 1.f / root(greater(1.f + gain * z * z * j.zz - d * d - e * e, one));
+        return {a * x, -b * a * c * x, c * y, (b * e * c - d) * a * f * x, -e * c * f * y, f * z};
     }
 
-    // Moves the dual p up the gradient g and back into the unit ball, then replaces g by M'p.
-    XCT_FN void ascend(T g[3], T p[3], float rate) const {
+    // Moves the dual p up g, which is four times the gradient, and back into the unit ball.
+    XCT_FN void ascend(const T g[3], T p[3], float weight) const {
+        const float rate = 1.9f / (16 * weight);  // the gradient's squared norm is 4
         p[0] += rate * (xx * g[0]);
         p[1] += rate * (yx * g[0] + yy * g[1]);
         p[2] += rate * (zx * g[0] + zy * g[1] + zz * g[2]);
         const T shrink = 1.f / root(greater(p[0] * p[0] + p[1] * p[1] + p[2] * p[2], 1.f - T{}));
         for (int k = 0; k < 3; ++k) p[k] *= shrink;
-        g[0] = xx * p[0] + yx * p[1] + zx * p[2];
-        g[1] = yy * p[1] + zy * p[2];
-        g[2] = zz * p[2];
+    }
+
+    // What a cell moves, along each axis, from each of its high voxels to the low one opposite.
+    XCT_FN void flow(const T p[3], float weight, T out[3]) const {
+        out[0] = weight / 4 * (xx * p[0] + yx * p[1] + zx * p[2]);
+        out[1] = weight / 4 * (yy * p[1] + zy * p[2]);
+        out[2] = weight / 4 * (zz * p[2]);
     }
 };
+
+// `ahead`, moved and kept non-negative, becomes the iterate; then it is extrapolated.
+template <class T>
+XCT_FN void advance(T& ahead, T& current, T move, float momentum) {
+    const T value = greater(ahead + move, T{});
+    ahead = value + momentum * (value - current), current = value;
+}
+
+// The direction of a gradient, for the textbook total variation.
+template <class T>
+XCT_FN void normalise(T g[3], float tiny) {
+    const T inverse = 1.f / root(g[0] * g[0] + g[1] * g[1] + g[2] * g[2] + tiny);
+    for (int k = 0; k < 3; ++k) g[k] *= inverse;
+}
 
 }  // namespace xct

@@ -13,36 +13,24 @@
 
 namespace xct {
 
-struct Cells {
-    int size[3];
-
-    // An axis of one voxel has one cell, with that voxel on both sides.
-    XCT_FN int count(int axis) const { return std::max(size[axis] - 1, 1); }
-    XCT_FN int half(int axis) const { return (size[axis] + 1) / 2; }
-    XCT_FN int next(int axis, int index) const { return std::min(index + 1, size[axis] - 1); }
-    XCT_FN int64_t line(int i, int j) const { return (int64_t(i) * size[1] + j) * size[2]; }
-    XCT_FN int64_t coarse_line(int i, int j) const { return (int64_t(i) * half(1) + j) * half(2); }
-    XCT_FN int64_t coarse_voxels() const { return coarse_line(half(0), 0); }
-
-    // Calls use(k, g) with four times the gradient in each cell of a z-line. read(offset, count) gives the voxels.
-    template <class Read, class Use>
-    XCT_FN void gradients(int i, int j, Line (&sums)[3], const Read& read, const Use& use) const {
-        const int64_t at[] = {line(i, j), line(next(0, i), j), line(i, next(1, j)), line(next(0, i), next(1, j))};
-        float *const x = sums[0].data, *const y = sums[1].data, *const z = sums[2].data;
-        const int depth = size[2], cells = count(2), up = depth > 1;
-        for (int k = 0; k < depth; k += W) {
-            const V a = read(at[0] + k, depth - k), b = read(at[1] + k, depth - k);
-            const V c = read(at[2] + k, depth - k), d = read(at[3] + k, depth - k);
-            store(x + k, (d - a) + (b - c)), store(y + k, (d - a) - (b - c)), store(z + k, (d + a) + (b + c));
-        }
-        for (int k = 0; k < depth; k += W) {
-            V g[3] = {load(x + k + up) + load(x + k), load(y + k + up) + load(y + k), load(z + k + up) - load(z + k)};
-            if (k + W > cells)
-                for (V& part : g) part = lane_index() < cells - k ? part : V{};
-            use(k, g);
-        }
+// Calls use(k, g) with four times the gradient in each cell of a z-line. read(offset, count) gives the voxels.
+template <class Read, class Use>
+XCT_FN void gradients(const Cells& grid, int i, int j, Line (&sums)[3], const Read& read, const Use& use) {
+    const int right = grid.next(0, i), far = grid.next(1, j), depth = grid.size[2], cells = grid.count(2), up = depth > 1;
+    const int64_t at[] = {grid.line(i, j), grid.line(right, j), grid.line(i, far), grid.line(right, far)};
+    float *const x = sums[0].data, *const y = sums[1].data, *const z = sums[2].data;
+    for (int k = 0; k < depth; k += W) {
+        const V a = read(at[0] + k, depth - k), b = read(at[1] + k, depth - k);
+        const V c = read(at[2] + k, depth - k), d = read(at[3] + k, depth - k);
+        store(x + k, (d - a) + (b - c)), store(y + k, (d - a) - (b - c)), store(z + k, (d + a) + (b + c));
     }
-};
+    for (int k = 0; k < depth; k += W) {
+        V g[3] = {load(x + k + up) + load(x + k), load(y + k + up) + load(y + k), load(z + k + up) - load(z + k)};
+        if (k + W > cells)
+            for (V& part : g) part = lane_index() < cells - k ? part : V{};
+        use(k, g);
+    }
+}
 
 // out [6, half size]: the mean outer product of the gradients in each block of cells.
 inline void structure_tensor(const float* volume, const Cells& cells, float* out, int threads) {
@@ -57,7 +45,7 @@ inline void structure_tensor(const float* volume, const Cells& cells, float* out
             for (int corner = 0; corner < 4; ++corner) {
                 const int i = std::min(2 * x + corner / 2, cells.count(0) - 1);
                 const int j = std::min(2 * y + corner % 2, cells.count(1) - 1);
-                cells.gradients(i, j, sums, read, [&](int k, V* g) {
+                gradients(cells, i, j, sums, read, [&](int k, V* g) {
                     float* at = products + k;
                     for (int row = 0; row < 3; ++row)
                         for (int col = 0; col <= row; ++col, at += pitch) store(at, load(at) + g[row] * g[col]);
@@ -76,14 +64,13 @@ inline void structure_tensor(const float* volume, const Cells& cells, float* out
     });
 }
 
-// Replaces structure tensors [6, count] by metrics. `scale` turns a difference along each axis into a gradient.
+// Replaces structure tensors [6, count] by metrics.
 inline void edge_metric(float* field, int64_t count, const float scale[3], float edge, int threads) {
     parallel_runs(count, 1024 * W, threads, [&](int64_t first, int64_t last) {
-        const float x = scale[0], y = scale[1], z = scale[2], gain = 1 / (edge * edge);
         for (int64_t k = first; k < last; k += W) {
-            const auto in = [&](int n, float factor) { return gain * factor * load(field + n * count + k, last - k); };
-            const auto m = Metric<V>::from_structure({in(0, x * x), in(1, y * x), in(2, y * y), in(3, z * x), in(4, z * y), in(5, z * z)});
-            const V parts[] = {m.xx * x, m.yx * x, m.yy * y, m.zx * x, m.zy * y, m.zz * z};
+            const auto in = [&](int n) { return load(field + n * count + k, last - k); };
+            const auto m = Metric<V>::following({in(0), in(1), in(2), in(3), in(4), in(5)}, scale, edge);
+            const V parts[] = {m.xx, m.yx, m.yy, m.zx, m.zy, m.zz};
             for (int n = 0; n < 6; ++n) store(field + n * count + k, parts[n], last - k);
         }
     });
@@ -93,11 +80,10 @@ inline void edge_metric(float* field, int64_t count, const float scale[3], float
 struct PriorStep {
     typedef int16_t Packed __attribute__((vector_size(2 * W)));
     static constexpr int CHUNK = 16;  // planes in a task
-    static constexpr float UNIT = 32000;
 
     Cells cells;
     float *ahead, *current, *push;  // the point to denoise, then to evaluate next; the iterate; the prior's last move
-    int16_t* duals;                 // [x, y, z / W, 3, W] in fixed point, which halves their traffic
+    int16_t* duals;                 // [x, y, z / W, 3, W]
     const float* metric;
     float weight, momentum;
 
@@ -111,12 +97,12 @@ struct PriorStep {
         const int64_t part = grid.coarse_voxels();
         Line sums[3] = {Line(depth), Line(depth), Line(depth)}, flows[3] = {Line(depth), Line(depth), Line(depth)};
         float *const fx = flows[0].data, *const fy = flows[1].data, *const fz = flows[2].data;
-        const float rate = 1.9f / (16 * weight), gain = weight / 4;  // the gradient's squared norm is 4
+        const float strength = weight;  // a local, which stores cannot alias
         const auto read = [a = ahead, b = push](int64_t at, int n) { return greater(load(a + at, n) + load(b + at, n), V{}); };
         for (int j = 0; j < grid.count(1); ++j) {
             const float* const coarse = metric + grid.coarse_line(i / 2, j / 2);
             int16_t* const stored = duals + 3 * (i * plane() + j * pitch());
-            grid.gradients(i, j, sums, read, [&](int k, V* g) {
+            gradients(grid, i, j, sums, read, [&](int k, V* g) {
                 const auto m = [&](int n) {
                     const V halves = load(coarse + n * part + k / 2, std::min(W / 2, grid.half(2) - k / 2));
                     return pick(halves, halves, lane_index() >> 1);
@@ -124,11 +110,12 @@ struct PriorStep {
                 Packed packed[3];
                 V p[3];
                 std::memcpy(packed, stored + 3 * k, sizeof packed);
-                for (int n = 0; n < 3; ++n) p[n] = to_float(__builtin_convertvector(packed[n], I)) * (1 / UNIT);
-                Metric<V>{m(0), m(1), m(2), m(3), m(4), m(5)}.ascend(g, p, rate);
-                for (int n = 0; n < 3; ++n) packed[n] = __builtin_convertvector(to_int(p[n] * UNIT), Packed);
+                for (int n = 0; n < 3; ++n) p[n] = to_float(__builtin_convertvector(packed[n], I)) * (1 / DUAL_UNIT);
+                const Metric<V> own{m(0), m(1), m(2), m(3), m(4), m(5)};
+                own.ascend(g, p, strength), own.flow(p, strength, g);
+                for (int n = 0; n < 3; ++n) packed[n] = __builtin_convertvector(to_int(p[n] * DUAL_UNIT), Packed);
                 std::memcpy(stored + 3 * k, packed, sizeof packed);
-                store(fx + k, gain * g[0]), store(fy + k, gain * g[1]), store(fz + k, gain * g[2]);
+                store(fx + k, g[0]), store(fy + k, g[1]), store(fz + k, g[2]);
             });
             const int64_t near = int64_t(j) * pitch(), far = int64_t(grid.next(1, j)) * pitch();
             for (int k = 0; k < depth; k += W) {
@@ -149,9 +136,9 @@ struct PriorStep {
             const int64_t line = cells.line(i, j);
             for (int k = 0; k < depth; k += W, divergence += W) {
                 const int64_t at = line + k;
-                const V move = load(divergence), value = greater(load(s.ahead + at, depth - k) + move, V{});
-                store(s.ahead + at, value + s.momentum * (value - load(s.current + at, depth - k)), depth - k);
-                store(s.current + at, value, depth - k), store(s.push + at, move, depth - k);
+                V next = load(s.ahead + at, depth - k), value = load(s.current + at, depth - k), move = load(divergence);
+                advance(next, value, move, s.momentum);
+                store(s.ahead + at, next, depth - k), store(s.current + at, value, depth - k), store(s.push + at, move, depth - k);
                 store(divergence, V{});
             }
         }
@@ -189,12 +176,12 @@ inline void tv_gradient(const float* volume, const Cells& cells, float tiny, flo
         const auto unit = [&](int x, int y, int k, int axis, V* total) {
             const float* at = volume + cells.line(x, y) + k;
             const V centre = load(at, depth - k);
-            const V g[3] = {load(volume + cells.line(cells.next(0, x), y) + k, depth - k) - centre,
-                            load(volume + cells.line(x, cells.next(1, y)) + k, depth - k) - centre,
-                            lane_index() < depth - k - 1 ? load(at + 1, depth - k - 1) - centre : V{}};
-            const V inverse = 1.f / root(g[0] * g[0] + g[1] * g[1] + g[2] * g[2] + tiny);
-            if (total) *total = (g[0] + g[1] + g[2]) * inverse;
-            return g[axis] * inverse;
+            V g[3] = {load(volume + cells.line(cells.next(0, x), y) + k, depth - k) - centre,
+                      load(volume + cells.line(x, cells.next(1, y)) + k, depth - k) - centre,
+                      lane_index() < depth - k - 1 ? load(at + 1, depth - k - 1) - centre : V{}};
+            normalise(g, tiny);
+            if (total) *total = g[0] + g[1] + g[2];
+            return g[axis];
         };
         for (int j = 0; j < cells.size[1]; ++j) {
             float* const row = out + cells.line(i, j);

@@ -54,13 +54,15 @@ struct Ray {
         clip(p, grid, first, last);
         clip(q, grid, first, last);
         const long long along = grid.stride(axis), across = grid.stride(p), up = grid.stride(q);
+        const float x0 = start[p], y0 = start[q], dx = slope[p], dy = slope[q], step = length;  // so that they stay in registers
+        const unsigned width = grid.size[p], height = grid.size[q];
         for (int s = first; s < last; ++s) {
-            const float x = start[p] + s * slope[p], y = start[q] + s * slope[q];
+            const float x = x0 + s * dx, y = y0 + s * dy;
             const int i = int(floorf(x)), j = int(floorf(y));
-            const float wx[2] = {i + 1 - x, x - i}, wy[2] = {(j + 1 - y) * length, (y - j) * length};
+            const float wx[2] = {i + 1 - x, x - i}, wy[2] = {(j + 1 - y) * step, (y - j) * step};
             for (int di = 0; di < 2; ++di)
                 for (int dj = 0; dj < 2; ++dj)
-                    if (unsigned(i + di) < unsigned(grid.size[p]) && unsigned(j + dj) < unsigned(grid.size[q]))
+                    if (unsigned(i + di) < width && unsigned(j + dj) < height)
                         visit(s * along + (i + di) * across + (j + dj) * up, wx[di] * wy[dj]);
         }
     }

@@ -3,13 +3,10 @@
 
 #include "parallel.h"
 #include "resample.h"
+// After simd.h, whose overloads its templates must see.
+#include "camera.h"
 
 namespace xct {
-
-// Takes (i, j, k, 1) to (col * depth, row * depth, depth).
-struct Camera {
-    float col[4], row[4], depth[4];
-};
 
 struct Smear {
     const float* images;  // [view, col, row]
@@ -39,20 +36,8 @@ struct Smear {
     XCT_FN void add_tilted(int view, int i, int j, int depth, float* line) const {
         const Camera& camera = cameras[view];
         const float* image = images + int64_t(view) * cols * rows;
-        for (int k = 0; k < depth; k += W) {
-            const auto at = [&](const float* m) { return m[0] * i + m[1] * j + m[3] + m[2] * (iota() + float(k)); };
-            const V inverse = 1.f / at(camera.depth);
-            const V col = clamp(at(camera.col) * inverse, -2, cols), row = clamp(at(camera.row) * inverse, -2, rows);
-            V total{};
-            for (float dc : {0.f, 1.f})
-                for (float dr : {0.f, 1.f}) {
-                    const V c = round_down(col) + dc, r = round_down(row) + dr;
-                    const I inside = (c >= 0.f) & (c < float(cols)) & (r >= 0.f) & (r < float(rows));
-                    const V weight = (1.f - magnitude(col - c)) * (1.f - magnitude(row - r));
-                    total += inside ? weight * gather(image, (to_int(c) * rows + to_int(r)) & inside) : V{};
-                }
-            store(line + k, load(line + k) + (by_depth ? total * inverse * inverse : total));
-        }
+        for (int k = 0; k < depth; k += W)
+            store(line + k, load(line + k) + camera.sample(image, cols, rows, i, j, iota() + float(k), by_depth));
     }
 
     // Adds to `volume` and raises the result to `floor`. Tasks are tiles of z-lines, which share detector columns.

@@ -5,13 +5,10 @@
 #include <numeric>
 
 #include "parallel.h"
+// After simd.h, whose overloads its templates must see.
+#include "similarity.h"
 
 namespace xct {
-
-constexpr int RADIUS = 5;
-constexpr float WINDOW[2 * RADIUS + 1] = {0.00102838008f, 0.00759875814f, 0.0360007721f, 0.109360690f,
-                                          0.213005538f,   0.266011725f,   0.213005538f,  0.109360690f,
-                                          0.0360007721f,  0.00759875814f, 0.00102838008f};
 
 // Blurs N quantities along one image row. read(row, col, out) supplies them and use(col, blurred) takes the result.
 template <int N, class Read, class Use>
@@ -38,7 +35,6 @@ XCT_FN void blur_row(int row, int rows, int cols, Buffer& scratch, const Read& r
 
 // Returns the mean SSIM of x and y. If `gradient` is not null, it receives the loss's derivative in x.
 inline double ssim(const float* x, const float* y, int rows, int cols, float weight, float* gradient, int threads) {
-    constexpr float C1 = 1e-4f, C2 = 9e-4f;
     const int64_t pitch = vectors(cols) * W;
     static thread_local Buffer kept;
     float* const slopes = gradient ? kept.at_least(3 * rows * pitch) : nullptr;
@@ -48,22 +44,14 @@ inline double ssim(const float* x, const float* y, int rows, int cols, float wei
 
     parallel_runs(rows, 16, threads, [&](int first, int last) {
         Buffer scratch;
-        const auto moments = [=](int r, int c, V* out) {
-            const V a = at(x, r, c), b = at(y, r, c);
-            out[0] = a, out[1] = b, out[2] = a * a + b * b, out[3] = a * b;
-        };
+        const auto moments = [=](int r, int c, V* out) { Similarity<V>::terms(at(x, r, c), at(y, r, c), out); };
         for (int row = first; row < last; ++row) {
             V total{};
             blur_row<4>(row, rows, cols, scratch, moments, [&](int c, const V* m) {
-                const V product = m[0] * m[1], squares = m[0] * m[0] + m[1] * m[1];
-                const V a = 2.f * product + C1, b = 2.f * (m[3] - product) + C2;
-                const V p = squares + C1, q = m[2] - squares + C2;
-                const V inverse = lane_index() < cols - c ? 1.f / (p * q) : V{}, value = a * b * inverse;
-                total += value;
-                if (!slopes) return;
-                store(slope(row, c), 2.f * inverse * (m[1] * (b - a) + m[0] * value * (p - q)));
-                store(slope(row, c) + W, -2.f * value * p * inverse);
-                store(slope(row, c) + 2 * W, 2.f * a * inverse);
+                const Similarity<V> s(m);
+                const I inside = lane_index() < cols - c;
+                total += inside ? s.value : V{};
+                for (int n = 0; slopes && n < 3; ++n) store(slope(row, c) + n * W, inside ? s.slopes[n] : V{});
             });
             totals[row] = sum(total);
         }
@@ -78,8 +66,7 @@ inline double ssim(const float* x, const float* y, int rows, int cols, float wei
             };
             for (int row = first; row < last; ++row)
                 blur_row<3>(row, rows, cols, scratch, read, [&](int c, const V* m) {
-                    const V a = at(x, row, c), b = at(y, row, c), sign = to_float((a < b) - (a > b));
-                    const V value = sign - weight * (m[0] + m[1] * a + m[2] * b);
+                    const V value = Similarity<V>::loss_gradient(at(x, row, c), at(y, row, c), m, weight);
                     store(gradient + int64_t(row) * cols + c, value * float(share), cols - c);
                 });
         });

@@ -1,13 +1,13 @@
 // One Adam step on one stored parameter, through its activation, for any number type T (see scalar.h).
 #pragma once
 
-#include "gaussian.h"
+#include "types.h"
 
 namespace xct {
 
 struct Adam {
-    float rates[PARAMETERS];  // with the first moment's bias correction
-    float beta1, beta2, correction2, low, high;  // scales lie between `low` and `high`
+    const float* rates;  // one a row, with the first moment's bias correction; then the second moment's
+    float beta1, beta2, low, high;  // scales lie between `low` and `high`
 
     static constexpr int FIRST_SCALE = 3, LAST_SCALE = 5, DENSITY = 10;
 
@@ -34,7 +34,7 @@ struct Adam {
         if (row == DENSITY) gradient *= sigmoid(raw);
         mean = beta1 * mean + (1 - beta1) * gradient;
         square = beta2 * square + (1 - beta2) * gradient * gradient;
-        raw -= rates[row] * mean / (root(square * correction2) + 1e-15f);
+        raw -= rates[row] * mean / (root(square * rates[PARAMETERS]) + 1e-15f);
         return is_scale ? low + (high - low) * sigmoid(raw) : row == DENSITY ? softplus(raw) : raw;
     }
 };

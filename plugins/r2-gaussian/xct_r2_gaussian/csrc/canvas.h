@@ -54,13 +54,12 @@ struct Stamps {
 
     Stamps() = default;
     XCT_FN Stamps(const Footprint<V>& f, V reach2, I wanted, int rows, int cols) : f(f), reach2(reach2) {
-        const V tall = f.thickness + f.slope * f.slope * f.variance, half_height = root(reach2 * tall);
+        const V tall = f.tallness(), half_height = root(reach2 * tall);
         half_width = root(reach2 * f.variance);
         peak = f.slope * f.variance * half_height / tall;
         // Every comparison fails for NaN.
         live = wanted & (f.x + half_width >= 0.f) & (f.x - half_width <= cols - 1.f) & (f.y + half_height >= 0.f) &
-               (f.y - half_height <= rows - 1.f) & (lesser(f.thickness, f.variance) > 1e-20f) &
-               (half_width + half_height + magnitude(f.height) < 1e30f);
+               (f.y - half_height <= rows - 1.f) & f.is_sound(half_width + half_height);
         const Range columns(f.x - half_width, f.x + half_width, live, cols);
         strips.first = columns.first / W, strips.last = vectors(columns.last);
     }
@@ -71,7 +70,7 @@ struct Stamps {
     XCT_FN int64_t walk(const Canvas& canvas, const Run& run) const {
         const int from = std::max(strips.first, canvas.first), to = std::min(strips.last, canvas.last);
         if (from >= to) return 0;
-        const V px = 1.f / f.variance, across = -0.5f * LOG2E * px, down = -0.5f * LOG2E / f.thickness;
+        const V px = 1.f / f.variance, across = f.across(), down = f.down();
         const V decay = pow2(2.f * down), sigma = root(f.thickness);
         int64_t total = 0;
         for (int strip = from; strip < to; ++strip) {
@@ -121,8 +120,8 @@ struct Stamps {
             }
             e += count - 1.f;
             const V first = e * s0 - s1;
-            sums[0][n] += s0, sums[1][n] += dx * s0, sums[2][n] += first;
-            sums[3][n] += dx * dx * s0, sums[4][n] += dx * first, sums[5][n] += e * (first - s1) + 2.f * s2 - s1;
+            const auto m = Moments<V>::of_column(dx, s0, first, e * (first - s1) + 2.f * s2 - s1);
+            sums[0][n] += m.one, sums[1][n] += m.x, sums[2][n] += m.e, sums[3][n] += m.xx, sums[4][n] += m.xe, sums[5][n] += m.ee;
         });
         return {sum_each(sums[0]), sum_each(sums[1]), sum_each(sums[2]),
                 sum_each(sums[3]), sum_each(sums[4]), sum_each(sums[5])};

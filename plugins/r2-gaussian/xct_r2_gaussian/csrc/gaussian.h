@@ -2,53 +2,13 @@
 // Twin: xct_r2_gaussian.reference.
 #pragma once
 
-#include "scalar.h"
+#ifdef XCT_CUDA
+#include "pose.cuh"
+#else
+#include "pose.h"
+#endif
 
 namespace xct {
-
-template <class T>
-struct Vec3 {
-    T x, y, z;
-    XCT_FN Vec3 operator+(const Vec3& b) const { return {x + b.x, y + b.y, z + b.z}; }
-    XCT_FN Vec3 operator-(const Vec3& b) const { return {x - b.x, y - b.y, z - b.z}; }
-    XCT_FN Vec3 operator*(const Vec3& b) const { return {x * b.x, y * b.y, z * b.z}; }
-    XCT_FN Vec3 operator*(T b) const { return {x * b, y * b, z * b}; }
-    XCT_FN T dot(const Vec3& b) const { return x * b.x + y * b.y + z * b.z; }
-    XCT_FN Vec3 cross(const Vec3& b) const { return {y * b.z - z * b.y, z * b.x - x * b.z, x * b.y - y * b.x}; }
-    XCT_FN Vec3 inverse() const { return {1.f / x, 1.f / y, 1.f / z}; }
-    XCT_FN static Vec3 of(const float* p) { return {p[0] - T{}, p[1] - T{}, p[2] - T{}}; }
-};
-
-template <class T>
-struct Mat3 {
-    Vec3<T> x, y, z;  // rows
-    XCT_FN Vec3<T> times(const Vec3<T>& v) const { return {x.dot(v), y.dot(v), z.dot(v)}; }
-    XCT_FN Vec3<T> transposed_times(const Vec3<T>& v) const { return x * v.x + y * v.y + z * v.z; }
-};
-
-constexpr int PARAMETERS = 11;
-
-// Also holds a gradient. The order is that of the rows of a parameter table.
-template <class T>
-struct Gaussian {
-    Vec3<T> mean, scale;
-    T w, x, y, z;  // a quaternion of any length
-    T density;     // the peak value
-
-    XCT_FN Mat3<T> rotation() const {
-        const T n = 2.f / (w * w + x * x + y * y + z * z);
-        return {{1.f - n * (y * y + z * z), n * (x * y - w * z), n * (x * z + w * y)},
-                {n * (x * y + w * z), 1.f - n * (x * x + z * z), n * (y * z - w * x)},
-                {n * (x * z - w * y), n * (y * z + w * x), 1.f - n * (x * x + y * y)}};
-    }
-
-    // Sets the quaternion's gradient from the torque about the Gaussian's own axes. Turning by a small angle t
-    // about them adds q * (0, t / 2) to q, and nothing else about q matters.
-    XCT_FN void turn_gradient(const Vec3<T>& torque, Gaussian& gradient) const {
-        const Vec3<T> t = torque * (2.f / (w * w + x * x + y * y + z * z)), axis{x, y, z}, v = t * w + axis.cross(t);
-        gradient.w = -axis.dot(t), gradient.x = v.x, gradient.y = v.y, gradient.z = v.z;
-    }
-};
 
 // height * exp(-(dx^2 / variance + (dy - slope * dx)^2 / thickness) / 2), where (dx, dy) is taken from (x, y).
 template <class T>
@@ -64,6 +24,14 @@ struct Footprint {
         slope = a.dot(b) * inverse;
         thickness = (normal.dot(normal) + blur * (variance + b.dot(b))) * inverse;
     }
+
+    // At unit height, the value is pow2(across() * dx^2 + down() * (dy - slope * dx)^2).
+    XCT_FN T across() const { return -0.5f * LOG2E / variance; }
+    XCT_FN T down() const { return -0.5f * LOG2E / thickness; }
+    XCT_FN T tallness() const { return thickness + slope * slope * variance; }  // the variance in y
+
+    // Whether float32 can draw it over `extent` pixels. Every comparison fails for NaN.
+    XCT_FN auto is_sound(T extent) const { return (lesser(thickness, variance) > 1e-20f) & (extent + magnitude(height) < 1e30f); }
 };
 
 // Sums over pixels of the loss's gradient, times the footprint at unit height, times 1, dx, e, dx^2, dx e and e^2,
@@ -71,13 +39,17 @@ struct Footprint {
 template <class T>
 struct Moments {
     T one, x, e, xx, xe, ee;
+
+    // From the sums with factors of 1, e and e^2 down one column.
+    XCT_FN static Moments of_column(T dx, T one, T e, T ee) { return {one, dx * one, e, dx * dx * one, dx * e, ee}; }
 };
 
-struct Projection {
-    float col[4], row[4], depth[4];  // (x, y, z, 1) to (col * depth, row * depth, depth)
-    float blur;                      // variance of the detector's response, in pixels^2
-    bool rectified;                  // if not, the density is drawn as it is, with no length of path
-};
+// The score of density control: the length of the gradient in a footprint's centre, per half detector.
+template <class T>
+XCT_FN T pull_strength(T x, T y, int rows, int cols) {
+    x *= 0.5f * cols, y *= 0.5f * rows;
+    return root(x * x + y * y);
+}
 
 // A Gaussian as one view sees it: the line integrals of its local affine image.
 template <class T>
@@ -86,19 +58,13 @@ struct Splat {
     T depth, path;           // path: height per unit density
     Vec3<T> du, dv, a, b;    // the gradients of col and row in space, and in the Gaussian's whitened frame
     Vec3<T> ray;             // du x dv
-    Mat3<T> rotation;
+    Mat3<T> axes;
 
-    XCT_FN Splat(const Gaussian<T>& g, const Projection& view) : rotation(g.rotation()) {
-        const auto col = Vec3<T>::of(view.col), row = Vec3<T>::of(view.row), forward = Vec3<T>::of(view.depth);
-        depth = forward.dot(g.mean) + view.depth[3];
-        const T inverse = 1.f / depth;
-        footprint.x = (col.dot(g.mean) + view.col[3]) * inverse;
-        footprint.y = (row.dot(g.mean) + view.row[3]) * inverse;
-        du = (col - forward * footprint.x) * inverse;
-        dv = (row - forward * footprint.y) * inverse;
+    XCT_FN Splat(const Gaussian<T>& g, const Projection& view) : axes(axes_of(g)) {
+        const Landing<T> at = land(g.mean, view);
+        footprint.x = at.x, footprint.y = at.y, depth = at.depth, du = at.du, dv = at.dv;
         ray = du.cross(dv);
-        a = rotation.transposed_times(du) * g.scale;
-        b = rotation.transposed_times(dv) * g.scale;
+        a = axes.transposed_times(du), b = axes.transposed_times(dv);
         footprint.shape(a, b, view.blur);
         // The rectifying factor is what keeps the Gaussian's mass: |ray| is pixels per unit area across the ray.
         const T spread = root(ray.dot(ray) / (footprint.variance * footprint.thickness));
@@ -122,11 +88,11 @@ struct Splat {
         const Vec3<T> inverse_scale = g.scale.inverse(), d_ju = d_a * g.scale, d_jv = d_b * g.scale;
         out.density = path * m.one;
         out.scale = (d_a * a + d_b * b + Vec3<T>{mass, mass, mass}) * inverse_scale;
-        g.turn_gradient(d_ju.cross(a * inverse_scale) + d_jv.cross(b * inverse_scale), out);
+        turn_gradient(g, d_ju.cross(a * inverse_scale) + d_jv.cross(b * inverse_scale), out);
 
         // Moving the Gaussian also changes the perspective in which it is seen.
         const Vec3<T> d_ray = ray * (mass / ray.dot(ray)), forward = Vec3<T>::of(view.depth) * (1.f / depth);
-        const Vec3<T> d_du = rotation.times(d_ju) + dv.cross(d_ray), d_dv = rotation.times(d_jv) + d_ray.cross(du);
+        const Vec3<T> d_du = axes.times(d_a) + dv.cross(d_ray), d_dv = axes.times(d_b) + d_ray.cross(du);
         out.mean = du * (pull_x - d_du.dot(forward)) + dv * (pull_y - d_dv.dot(forward)) -
                    forward * (d_du.dot(du) + d_dv.dot(dv));
         return out;
@@ -135,6 +101,10 @@ struct Splat {
 
 struct Sampling {
     float origin[3], per_length[3];  // the centre of the first voxel, and 1 / spacing
+
+    XCT_FN Sampling(const float* first, const float* spacing) {
+        for (int k = 0; k < 3; ++k) origin[k] = first[k], per_length[k] = 1 / spacing[k];
+    }
 };
 
 // Moments over voxels: those of the planes, and with factors of d, a plane's distance from the centre.
@@ -151,28 +121,12 @@ struct SolidMoments {
     }
 };
 
-// A Gaussian on a voxel grid. Every plane across x cuts it in the same footprint, moved and faded; the footprint's
-// x and y are the grid's z and y.
+// Every plane across x cuts a Gaussian in the same footprint, moved and faded. The footprint's x and y are the grid's
+// z and y.
 template <class T>
-struct Solid {
+struct Stack {
     Footprint<T> middle;
     T plane, variance, drift_x, drift_y;
-    Vec3<T> along, a, e;  // orthogonal vectors of the whitened frame that measure d, dx and e
-
-    Solid() = default;
-    XCT_FN Solid(const Gaussian<T>& g, const Sampling& grid) {
-        const Vec3<T> per_length = Vec3<T>::of(grid.per_length), at = (g.mean - Vec3<T>::of(grid.origin)) * per_length;
-        const Mat3<T> r = g.rotation();
-        const Vec3<T> y = r.y * g.scale * per_length.y, z = r.z * g.scale * per_length.z;
-        along = r.x * g.scale * per_length.x;
-        plane = at.x, variance = along.dot(along);
-        drift_x = z.dot(along) / variance, drift_y = y.dot(along) / variance;
-        a = z - along * drift_x;
-        const Vec3<T> b = y - along * drift_y;
-        middle.x = at.z, middle.y = at.y, middle.height = g.density;
-        middle.shape(a, b, 0.f);
-        e = b - a * middle.slope;
-    }
 
     // The footprint at `distance` planes from the centre. `depth` is that distance squared, in standard deviations.
     XCT_FN Footprint<T> cut(T distance, T& depth, T& falloff) const {
@@ -181,6 +135,28 @@ struct Solid {
         Footprint<T> f = middle;
         f.x += drift_x * distance, f.y += drift_y * distance, f.height *= falloff;
         return f;
+    }
+};
+
+// A Gaussian on a voxel grid.
+template <class T>
+struct Solid : Stack<T> {
+    using Stack<T>::middle, Stack<T>::plane, Stack<T>::variance, Stack<T>::drift_x, Stack<T>::drift_y;
+    Vec3<T> along, a, e;  // orthogonal vectors of the whitened frame that measure d, dx and e
+
+    Solid() = default;
+    XCT_FN Solid(const Gaussian<T>& g, const Sampling& grid) {
+        const Vec3<T> per_length = Vec3<T>::of(grid.per_length), at = (g.mean - Vec3<T>::of(grid.origin)) * per_length;
+        const Mat3<T> axes = axes_of(g);
+        const Vec3<T> y = axes.y * per_length.y, z = axes.z * per_length.z;
+        along = axes.x * per_length.x;
+        plane = at.x, variance = along.dot(along);
+        drift_x = z.dot(along) / variance, drift_y = y.dot(along) / variance;
+        a = z - along * drift_x;
+        const Vec3<T> b = y - along * drift_y;
+        middle.x = at.z, middle.y = at.y, middle.height = g.density;
+        middle.shape(a, b, 0.f);
+        e = b - a * middle.slope;
     }
 
     XCT_FN Gaussian<T> gradient(const Gaussian<T>& g, const SolidMoments<T>& m) const {
@@ -193,9 +169,9 @@ struct Solid {
 
         Gaussian<T> out;
         out.density = m.flat.one;
-        out.mean = g.rotation().times(first * gain);
+        out.mean = axes_of(g).times(first * gain * inverse);
         out.scale = (mp * p + mq * q + mr * r) * gain;
-        g.turn_gradient((mp * s).cross(p * gain) + (mq * s).cross(q * gain) + (mr * s).cross(r * gain), out);
+        turn_gradient(g, (mp * s).cross(p * gain) + (mq * s).cross(q * gain) + (mr * s).cross(r * gain), out);
         return out;
     }
 };

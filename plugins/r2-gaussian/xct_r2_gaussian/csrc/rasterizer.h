@@ -44,8 +44,8 @@ struct Rasterizer {
         return total * W;
     }
 
-    // Adds to `gradient`. If `pull` has data, its rows gain the length of the gradient in the footprint's centre,
-    // per half detector, and 1, for the Gaussians in view. Tasks are Gaussians, so no sum is shared.
+    // Adds to `gradient`. If `pull` has data, its rows gain pull_strength and 1, for the Gaussians in view.
+    // Tasks are Gaussians, so no sum is shared.
     void backward(const float* image, const Table& gradient, const Table& pull, int threads) const {
         static thread_local Buffer kept;
         const Canvas canvas{kept.at_least(Canvas::floats(rows, vectors(cols))), rows, cols, 0, int(vectors(cols))};
@@ -61,8 +61,7 @@ struct Rasterizer {
                 V x, y;
                 gradient.add(b, seen.gradient(g, view, drawn.moments(canvas), x, y), drawn.live);
                 if (!pull.data) continue;
-                x *= 0.5f * cols, y *= 0.5f * rows;
-                pull.add(0, b, root(x * x + y * y), drawn.live);
+                pull.add(0, b, pull_strength(x, y, rows, cols), drawn.live);
                 pull.add(1, b, splat(1), drawn.live);
             }
         });

@@ -15,14 +15,12 @@ struct Table {
     XCT_FN void set(int row, int64_t block, V v) const { store(data + row * count + block * W, v, count - block * W); }
     XCT_FN void add(int row, int64_t block, V v, I live) const { set(row, block, get(row, block) + (live ? v : V{})); }
 
-    XCT_FN Gaussian<V> gaussian(int64_t b) const {
-        return {{get(0, b), get(1, b), get(2, b)}, {get(3, b), get(4, b), get(5, b)},
-                get(6, b), get(7, b), get(8, b), get(9, b), get(10, b)};
+    XCT_FN Gaussian<V> gaussian(int64_t block) const {
+        return Gaussian<V>::from_rows([&](int row) { return get(row, block); });
     }
 
     XCT_FN void add(int64_t block, const Gaussian<V>& g, I live) const {
-        const V rows[] = {g.mean.x, g.mean.y, g.mean.z, g.scale.x, g.scale.y, g.scale.z, g.w, g.x, g.y, g.z, g.density};
-        for (int row = 0; row < PARAMETERS; ++row) add(row, block, rows[row], live);
+        g.to_rows([&](int row, V value) { add(row, block, value, live); });
     }
 };
 

@@ -1,0 +1,196 @@
+"""A CUDA device for machines that have none.
+
+Everything of xct's runs as it would on a GPU: NVRTC, NVIDIA's bindings, the launch arguments and the kernels' source.
+Below that, driver.cpp runs the kernels on the host; above it, some CPU tensors pose as CUDA ones and keep their rules.
+"""
+
+import ctypes
+import os
+import subprocess
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from xct.ops.cuda.launchers import Core
+from xct_r2_gaussian.cuda import Gaussians
+
+GPU = torch.device("cuda", 0)
+SOURCES = Core.source, Gaussians.source
+aten = torch.ops.aten
+_MAY_MIX = aten.copy_, aten.index, aten.index_put_
+_WAIT = aten._local_scalar_dense, aten.nonzero, aten.equal
+
+
+def build(folder):
+    """Compile and load the driver. EMULATOR_FLAGS adds to the compiler's, such as a sanitizer."""
+    (folder / "cooperative_groups").mkdir()
+    for header in ("cooperative_groups.h", "cooperative_groups/reduce.h"):
+        (folder / header).touch()
+    entries = "".join(f'{{"{name}", binder(xct::{name})}},' for source in SOURCES for name in source.signatures())
+    includes = "".join(f'#include "{source.folder}/kernels.cu"\n' for source in SOURCES)
+    (folder / "kernels.inc").write_text(f"{includes}const std::map<std::string, Binder> kernels = {{{entries}}};\n")
+    flags = ["-std=c++17", "-O2", "-U_FORTIFY_SOURCE", "-fcf-protection=none", "-shared", "-fPIC", "-Wl,-Bsymbolic"]
+    flags += [f"-I{path}" for path in (folder, *SOURCES[1].includes)] + os.environ.get("EMULATOR_FLAGS", "").split()
+    source, library = Path(__file__).with_name("driver.cpp"), folder / "libcuda.so.1"
+    subprocess.run(["c++", *flags, f"-Wl,-soname,{library.name}", source, "-o", library], check=True)
+    return ctypes.CDLL(library)
+
+
+def on_gpu(value):
+    plain = isinstance(value, torch.Tensor) and not torch._C._functorch.is_functorch_wrapped_tensor(value)
+    return plain and getattr(value.untyped_storage(), "on_gpu", False)
+
+
+def placed(tensor, gpu=True):
+    tensor.untyped_storage().on_gpu = gpu
+    return tensor
+
+
+class Device(TorchDispatchMode):
+    """Keeps the results of CUDA tensors on the device, refuses to mix devices, and records graphs."""
+
+    def __init__(self, driver):
+        super().__init__()
+        self.driver, self.stream, self.tape, self.replays = driver, 0, None, 0
+
+    @classmethod
+    def _should_skip_dynamo(cls):
+        return False
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+        if not any(map(on_gpu, tensors)):
+            return function(*args, **kwargs)
+        writes, on_host = function._schema.is_mutable, [tensor for tensor in tensors if not on_gpu(tensor)]
+        if function.overloadpacket in _MAY_MIX:
+            assert on_gpu(args[0]) or function.overloadpacket is aten.copy_, "CUDA indices of a CPU tensor"
+        else:
+            assert not any(tensor.dim() for tensor in on_host), f"{function} mixes devices"
+        if self.tape is not None:
+            assert not on_host and function.overloadpacket not in _WAIT, f"{function} waits, inside a graph"
+            if writes:
+                self.record(lambda: function(*args, **kwargs))
+                return args[0]
+        result = function(*args, **kwargs)
+        if not writes and not function.is_view:
+            for tensor in tree_leaves(result):
+                if isinstance(tensor, torch.Tensor):
+                    self.made(tensor, function.__name__, lambda: function(*args, **kwargs))
+        return result
+
+    def made(self, tensor, name, again):
+        if "empty" in name and tensor.is_floating_point():
+            tensor.untyped_storage().fill_(255)  # NaN
+        if self.tape is not None:
+            self.record(lambda: "empty" in name or tensor.copy_(again()))
+        return placed(tensor)
+
+    def record(self, job):
+        while self.launched < self.driver.recorded_count():
+            self.tape.append(lambda index=self.launched: self.driver.play(index) and pytest.fail("a kernel hung"))
+            self.launched += 1
+        self.tape.append(job)
+
+    def graph(self):
+        tape, recording = [], ctypes.c_void_p.in_dll(self.driver, "recording_stream")
+
+        def begin(pool, capture_error_mode):
+            assert self.stream, "the default stream cannot be recorded"
+            self.tape, self.launched, recording.value = tape, self.driver.recorded_count(), self.stream
+
+        def end():
+            self.record(lambda: None)
+            self.tape = recording.value = None
+
+        def replay():
+            self.replays += 1
+            for job in tape:
+                job()
+
+        return SimpleNamespace(capture_begin=begin, capture_end=end, replay=replay, pool=lambda: (0, 1))
+
+    @contextmanager
+    def on_stream(self, stream):
+        self.stream = stream
+        yield
+        self.stream = 0
+
+    def moved(self, tensor, device):
+        if on_gpu(tensor) == (gpu := torch.device(device).type == "cuda"):
+            return tensor
+        assert self.tape is None, "a copy between devices, inside a graph"
+        return _Move.apply(tensor, gpu)
+
+
+class _Move(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, tensor, gpu):
+        ctx.gpu = gpu
+        return placed(tensor.clone(), gpu)
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return placed(gradient.clone(), not ctx.gpu), None
+
+
+@contextmanager
+def emulated(driver):
+    """While this lasts, torch has one CUDA device."""
+    gpu, base = Device(driver), torch._C.TensorBase
+
+    def factory(make):
+        def wrapped(*args, device=None, **kwargs):
+            if device is None or torch.device(device).type != "cuda":
+                return make(*args, device=device, **kwargs)
+            return gpu.made(make(*args, **kwargs), make.__name__, lambda: make(*args, **kwargs))
+
+        return wrapped
+
+    def to(tensor, target):
+        if isinstance(target, torch.Tensor):
+            return gpu.moved(base.to(tensor, target.dtype), target.device)
+        return base.to(tensor, target) if isinstance(target, torch.dtype) else gpu.moved(tensor, target)
+
+    def numpy(tensor):
+        assert not on_gpu(tensor), "a CUDA tensor was read as an array"
+        return base.numpy(tensor)
+
+    methods = {
+        "device": property(lambda tensor: GPU if on_gpu(tensor) else torch.device("cpu")),
+        "is_cuda": property(on_gpu),
+        "to": to,
+        "cpu": lambda tensor: gpu.moved(tensor, "cpu"),
+        "numpy": numpy,
+        "new_tensor": lambda tensor, values: torch.tensor(values, dtype=tensor.dtype, device=tensor.device),
+    }
+    functions = {
+        "is_available": lambda: True,
+        "device_count": lambda: 1,
+        "current_device": lambda: 0,
+        "device": lambda device: nullcontext(),
+        "get_device_capability": lambda device: (9, 0),
+        "get_device_name": lambda device: "Emulator",
+        "mem_get_info": lambda device: (10**9, 10**9),
+        "memory_reserved": lambda device: 0,
+        "memory_allocated": lambda device: 0,
+        "synchronize": lambda device: None,
+        "current_stream": lambda device: SimpleNamespace(cuda_stream=gpu.stream),
+        "Stream": lambda device: 7,
+        "stream": gpu.on_stream,
+        "CUDAGraph": gpu.graph,
+    }
+    with pytest.MonkeyPatch.context() as patch, gpu:
+        patch.setattr(torch.version, "cuda", "13.0")
+        for name, value in methods.items():
+            patch.setattr(torch.Tensor, name, value)
+        for name, value in functions.items():
+            patch.setattr(torch.cuda, name, value)
+        for name in ("zeros", "empty", "ones", "tensor", "arange"):
+            patch.setattr(torch, name, factory(getattr(torch, name)))
+        yield gpu

@@ -1,0 +1,1 @@
+"""The CUDA back end: sources ship in the wheel, and NVRTC compiles them at first use."""
