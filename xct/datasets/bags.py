@@ -5,7 +5,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from xct.phantoms import _Canvas as Canvas
+from xct.phantoms import Canvas
 
 SIDE = 600.0  # mm
 FULL_SCALE = 0.06  # 1/mm. Metal is drawn at this value, as a scanner would clip it.
@@ -23,7 +23,7 @@ def _box(
         outside = (p.relu() ** 2 + r.relu() ** 2 + q.relu() ** 2).sqrt_()
         return outside + torch.maximum(torch.maximum(p, r), q).clamp_(max=0) - rounding
 
-    canvas._paint(value, center, _reach(half, turn), distance)
+    canvas.paint(value, center, _reach(half, turn), distance)
 
 
 def _reach(half: ArrayLike, turn: float) -> np.ndarray:
@@ -51,7 +51,7 @@ def _block(canvas: Canvas, at: np.ndarray, half: np.ndarray, turn: float, rng: n
 
 
 def _bottle(canvas: Canvas, at: np.ndarray, half: np.ndarray, turn: float, rng: np.random.Generator) -> None:
-    radius, axis, wall = half[:2].min(), _along(turn), float(rng.choice([_WATER, _GLASS]))
+    radius, axis, wall = half[:2].min(), _along(turn), rng.choice([_WATER, _GLASS])
     foot, shoulder = at - (half[2] - radius) * axis, at + 0.3 * half[2] * axis
     canvas.rod(wall, shoulder, at + (half[2] - 0.4 * radius) * axis, 0.4 * radius)
     canvas.rod(wall, foot, shoulder, radius)

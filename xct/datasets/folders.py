@@ -24,7 +24,7 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
     if folder.resolve() in seen:
         return
     seen.add(folder.resolve())
-    if (folder / r2.INDEX).exists() or (folder / "run.json").exists():
+    if _is_xct_folder(folder):
         yield folder
         return
     with reading(folder, "a folder"):
@@ -46,43 +46,41 @@ def _name(path: Path, root: Path) -> str:
     return next((name[: -len(end)] for end in (*_SUFFIXES, ".h5", ".hdf5") if name.lower().endswith(end)), name)
 
 
+def _listed(listing: Path, root: Path, names: dict[Path, str]) -> list[Path]:
+    """A line may hold a case's name, its file's name or path, or the name of a folder that it lies in."""
+    with reading(listing, "a list of cases"):
+        lines = {Path(line.strip()).as_posix() for line in listing.read_text("utf-8-sig").splitlines() if line.strip()}
+    found = [
+        path
+        for path, name in names.items()
+        if lines & {name, *Path(name).parts, path.name, path.relative_to(root).as_posix()}
+    ]
+    if lines and not found and listing.parent == root:
+        raise XctError(f"{listing} names none of the cases. Write a name such as {min(names.values())} on each line.")
+    return found
+
+
 def _given(root: Path, names: dict[Path, str]) -> dict[Path, Split]:
     """From subfolders named for a split, and lists such as test.txt. X2CT keeps those beside the folder."""
+    folders = {path: {part.lower() for part in path.relative_to(root).parts} for path in names}
     given: dict[Path, Split] = {}
-    known_as = {
-        path: {*Path(name).parts, name, path.name, path.relative_to(root).as_posix()} for path, name in names.items()
-    }
     for word, split in _SPLITS.items():
-        given |= {
-            path: split
-            for path, name in names.items()
-            if word in Path(name.lower()).parts[: len(Path(name).parts) - path.is_file()]
-        }
-        inside = root / f"{word}.txt"
-        if (listing := inside if inside.exists() else root.resolve().parent / inside.name).is_file():
-            with reading(listing, "a list of cases"):
-                lines = {
-                    Path(line.strip()).as_posix()
-                    for line in listing.read_text("utf-8-sig").splitlines()
-                    if line.strip()
-                }
-            listed = {path: split for path in names if known_as[path] & lines}
-            if listing == inside and lines and not listed:
-                raise XctError(
-                    f"{listing} names none of the cases. Write one name, such as {min(names.values())}, on each line."
-                )
-            given |= listed
+        given |= {path: split for path in names if word in folders[path]}
+        listings = (folder / f"{word}.txt" for folder in (root, root.resolve().parent))
+        if listing := next(filter(Path.is_file, listings), None):
+            given |= dict.fromkeys(_listed(listing, root, names), split)
     return given
 
 
+def _is_xct_folder(path: Path) -> bool:
+    """A run, or a scan that may have a reference."""
+    return all((path / name).exists() for name in ("run.json", "volume.nrrd")) or (path / r2.INDEX).exists()
+
+
 def _read(path: Path) -> Case:
-    found = (
-        io.read(path)
-        if path.is_dir()
-        else binvox.read(path)
-        if path.suffix.lower() == ".binvox"
-        else volumes.read(path)
-    )
+    if path.suffix.lower() == ".binvox":
+        return Case(binvox.read(path))
+    found = io.read(path) if _is_xct_folder(path) else volumes.read(path)
     if not (volume := found if isinstance(found, Volume) else found.reference):
         raise XctError(f"{path} is a scan with no true volume. Reconstruct it first, or move it out of the data.")
     return Case(volume)

@@ -7,7 +7,7 @@ import numpy as np
 from xct.datasets import bags, torsos
 from xct.datasets.splits import Case, Entry
 from xct.errors import XctError
-from xct.phantoms import _Canvas as Canvas
+from xct.phantoms import Canvas
 from xct.volume import Grid, Volume
 
 GENERATORS = {"torsos": torsos, "bags": bags}

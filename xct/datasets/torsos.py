@@ -7,7 +7,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from xct.phantoms import _Canvas as Canvas
+from xct.phantoms import Canvas
 
 SIDE = 380.0  # mm
 FULL_SCALE = 0.05  # 1/mm, which is 1500 HU
@@ -24,7 +24,7 @@ def _ribs(canvas: Canvas, value: float, center: np.ndarray, radii: np.ndarray, p
         opening = torch.minimum(0.3 * a - 0.35 * z - x.abs(), -y)
         return torch.maximum(torch.hypot(off_cage, 0.7 * off_hoop) - 0.028, torch.maximum(opening, -0.62 * c - z))
 
-    canvas._paint(value, center, radii + 0.05, distance)
+    canvas.paint(value, center, radii + 0.05, distance)
 
 
 def draw(canvas: Canvas, rng: np.random.Generator) -> None:
@@ -35,7 +35,7 @@ def draw(canvas: Canvas, rng: np.random.Generator) -> None:
         return origin + build * point
 
     def organ(value: float, center: tuple[float, ...], radii: ArrayLike, turn: float = 0.0) -> None:
-        varied = build * radii * rng.uniform(0.9, 1.1, 3)
+        varied = np.multiply(build, radii) * rng.uniform(0.9, 1.1, 3)
         canvas.ellipsoid(value, at(*center) + rng.normal(0, 0.012, 3), varied, turn)
 
     if rng.random() < 0.5:

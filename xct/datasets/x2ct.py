@@ -1,13 +1,14 @@
 """The cases of X2CT: an HDF5 file with a volume `ct`, and perhaps its radiographs `xray1` and `xray2`."""
 
 from dataclasses import dataclass
-from itertools import permutations, product
+from itertools import permutations, product, starmap
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from xct import memory
+from xct.datasets.perturb import misalign
 from xct.datasets.splits import Case
 from xct.errors import XctError, reading
 from xct.ops.resize import resize_volume
@@ -17,6 +18,7 @@ _SIDE = 320.0  # mm, by the published recipe. The files hold no spacing.
 _WATER = 1000  # air is 0
 _VIEWS = ("xray1", "xray2")
 _COMPARED = 8  # cases
+_ZOOMS = 1.08 ** torch.arange(-5, 5)  # the pictures' field of view is not recorded either
 
 
 @dataclass(frozen=True)
@@ -69,17 +71,17 @@ def find_layout(paths: list[Path]) -> Layout:
 
     def likeness(layout: Layout) -> float:
         pairs = [
-            (values.sum(axis).T[::-1].ravel(), picture.ravel())
+            (values.sum(axis).T[::-1], picture)
             for values, pictures in (layout.apply(*case) for case in sample)
             for axis, picture in zip((1, 0), pictures, strict=False)
         ]
-        with np.errstate(invalid="ignore", divide="ignore"):
-            return float(np.mean(np.nan_to_num([np.corrcoef(*pair)[0, 1] for pair in pairs])))
+        sums, pictures = (torch.from_numpy(np.stack(images)) for images in zip(*pairs, strict=True))
+        zoomed = misalign(sums.expand(len(_ZOOMS), *sums.shape), zoom=_ZOOMS[:, None])
+        a, b = (images.flatten(-2) - images.mean((-2, -1))[..., None] for images in (zoomed, pictures))
+        return float(torch.cosine_similarity(a, b, dim=-1).mean(1).max())
 
     both = (False, True)
-    best = max(
-        map(Layout, *zip(*product(permutations((2, 1, 0)), both, product(both, both)), strict=True)), key=likeness
-    )
+    best = max(starmap(Layout, product(permutations((2, 1, 0)), both, product(both, both))), key=likeness)
     if likeness(best) < 0.5:
         raise XctError(
             f"The radiographs in {paths[0]} and its neighbours do not look like their volumes. Store them upright with "

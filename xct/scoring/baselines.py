@@ -30,7 +30,8 @@ def nearest(train: Cases, views: Tensor) -> Tensor:
 
 def tv(scan: Scan) -> Tensor:
     """Attenuation in 1/mm, as `xct recon tv` finds it with default settings."""
-    solver, quiet = TvSolver(Scan(scan.projections, scan.geometry, scan.grid), TvSettings()), Progress()
+    settings, quiet = TvSettings.model_validate({}), Progress()
+    solver = TvSolver(Scan(scan.projections, scan.geometry, scan.grid), settings)
     return solver.refine(solver.coarse(quiet), quiet)
 
 
