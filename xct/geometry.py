@@ -1,6 +1,7 @@
 """Where the rays of a scan go: four vectors for each view."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -112,6 +113,34 @@ class Geometry:
         direction = np.stack([-cos, -sin, zero], 1)
         return cls(direction, sideways * across + upwards * up, width * across, -height * up, *shape, True)
 
+    @classmethod
+    def helix(cls, angles: ArrayLike, *, pitch: float, **cone: Any) -> "Geometry":
+        """As `cone`, with source and detector rising by `pitch` mm a turn. The middle of their travel is at z = 0.
+
+        The angles run on past 2π from one turn to the next.
+        """
+        circle, turns = cls.cone(angles, **cone), np.atleast_1d(np.asarray(angles, float)) / (2 * np.pi)
+        lift = np.outer(pitch * (turns - (turns.min() + turns.max()) / 2), (0, 0, 1))
+        return replace(circle, source=circle.source + lift, center=circle.center + lift)
+
+    @classmethod
+    def laminography(cls, angles: ArrayLike, *, tilt: float, **circle: Any) -> "Geometry":
+        """As `cone`, or as `parallel` if no distances are given, with the source raised by `tilt` radians.
+
+        The beam then meets the axis at 90° less the tilt. `source_to_axis` is measured along it, to the origin.
+        """
+        if not abs(tilt) < np.pi / 2:
+            raise XctError(f"The beam is tilted by {tilt:g}. Give radians, between -π/2 and π/2.")
+        is_cone = circle.keys() & {"source_to_axis", "source_to_detector"}
+        level = cls.cone(angles, **circle) if is_cone else cls.parallel(angles, **circle)
+        hinge = level.u / norm(level.u)[:, None]
+
+        def raised(vectors: np.ndarray) -> np.ndarray:
+            along = hinge * dot(vectors, hinge)[:, None]
+            return along + np.cos(tilt) * (vectors - along) + np.sin(tilt) * np.cross(vectors, hinge)
+
+        return replace(level, **{name: raised(getattr(level, name)) for name in _VECTORS})
+
     def __len__(self) -> int:
         return len(self.source)
 
@@ -155,6 +184,34 @@ class Geometry:
         """Whether every detector column is parallel to z."""
         return bool((norm(self.v[:, :2]) <= 1e-7 * norm(self.v)).all())
 
+    @property
+    def is_helical(self) -> bool:
+        """Whether the views rise steadily as they turn about z, through half a turn or more."""
+        heights = (self.center if self.is_parallel else self.source)[:, 2]
+        order = np.argsort(heights, kind="stable")
+        turned = np.unwrap(self.angles[order])
+        rises = np.ptp(heights) > 0.05 * self.rows * norm(self.v).max() and np.ptp(turned) > np.pi
+        return bool(rises and abs(np.corrcoef(turned, heights[order])[0, 1]) > 0.99)
+
+    @property
+    def axis_column(self) -> float:
+        """The column on which the z axis' shadow falls, as a median over views."""
+        return float(np.median(self.shadows((0, 0, 0))[0]))
+
+    def with_axis_at(self, column: float) -> "Geometry":
+        """The same scan with the detector moved along its rows."""
+        return replace(self, center=self.center + (self.axis_column - column) * self.u)
+
+    def reversed(self) -> "Geometry":
+        """The same scan with its angles negated."""
+        turn = np.exp(-2j * self.angles)
+
+        def turned(vectors: np.ndarray) -> np.ndarray:
+            flat = (vectors[:, 0] + 1j * vectors[:, 1]) * turn
+            return np.stack([flat.real, flat.imag, vectors[:, 2]], 1)
+
+        return replace(self, **{name: turned(getattr(self, name)) for name in _VECTORS})
+
     def rays(self) -> tuple[np.ndarray, np.ndarray]:
         """A point on each pixel's ray, and its unit direction: both [view, row, col, 3]."""
         corner, u, v, source = (vector[:, None, None] for vector in (self.corner, self.u, self.v, self.source))
@@ -190,18 +247,84 @@ class Geometry:
         """The same detector, divided into other pixels."""
         return replace(self, u=self.u * self.cols / cols, v=self.v * self.rows / rows, rows=rows, cols=cols)
 
+    def joined(self, other: "Geometry") -> "Geometry":
+        """These views, then those of another scan with as many pixels."""
+        return replace(self, **{name: np.vstack([getattr(self, name), getattr(other, name)]) for name in _VECTORS})
+
+    def window(self, rows: range, cols: range) -> "Geometry":
+        """A part of the detector, or a larger one in its plane."""
+        down, across = (rows.start + rows.stop - self.rows) / 2, (cols.start + cols.stop - self.cols) / 2
+        return replace(self, center=self.center + down * self.v + across * self.u, rows=len(rows), cols=len(cols))
+
+    def shadows(self, points: ArrayLike) -> np.ndarray:
+        """Where points [n, 3] land: their columns and rows, [2, view, n]."""
+        cameras = self.cameras()
+        landed = cameras[..., :3] @ np.atleast_2d(points).T + cameras[..., 3:]
+        return (landed[:, :2] / landed[:, 2:]).swapaxes(0, 1)
+
+    def heights(self, radius: float) -> tuple[float, float]:
+        """The lowest and highest z that the rays can reach within a distance of the z axis."""
+        ends = [self.window(range(row, row + 1), range(self.cols)) for row in (0, self.rows - 1)]
+        points = np.stack([pixel for end in ends for pixel in (end.corner, end.center, 2 * end.center - end.corner)])
+        beams = np.broadcast_to(self.source, points.shape) if self.is_parallel else points - self.source
+        flat = np.maximum(norm(beams[..., :2]), 1e-6 * norm(beams))
+        slopes = beams[..., 2] / flat
+        nearest = points[..., 2] - slopes * dot(points[..., :2], beams[..., :2]) / flat
+        return float((nearest - radius * abs(slopes)).min()), float((nearest + radius * abs(slopes)).max())
+
     def default_grid(self) -> Grid:
-        """The box around what the detector sees at the z axis, in voxels the size of a pixel there."""
-        width, height = self.pixel_at((0, 0, np.mean(self.center[:, 2])))
+        """The box around what the detector sees of the object, in voxels the size of a pixel there.
+
+        An upright detector looks at the z axis. Otherwise the box is a cube, where the views meet.
+        """
+        is_fixed = (
+            np.ptp(self.center, axis=0).max() < 1e-3 * norm(self.u[0]) and np.ptp(self.normal, axis=0).max() < 1e-6
+        )
+        if is_fixed and not self.is_parallel and np.ptp(self.source, axis=0).any():
+            return self._grid_before_detector()
+        if (norm(self.v[:, :2]) < 0.1 * norm(self.v)).all() and (abs(self.beam[:, 2]) < norm(self.beam[:, :2])).all():
+            return self._grid_around_axis()
+        ray = self.beam / norm(self.beam)[:, None]
+        across = np.eye(3) - ray[:, :, None] * ray[:, None]
+        focus = np.linalg.lstsq(across.reshape(-1, 3), (across @ self.center[..., None]).ravel(), rcond=1e-3)[0]
+        return self._cube(focus, 2 * norm((across @ (self.center - focus)[..., None])[..., 0]).max())
+
+    def _pixel_in_front(self, point: ArrayLike) -> tuple[float, float]:
+        width, height = self.pixel_at(point)
         if not width > 0:
-            raise XctError("The z axis lies behind the source. Centre the geometry on the object, or give a grid.")
+            raise XctError("The object lies behind the source. Centre the geometry on the object, or give a grid.")
+        return width, height
+
+    def _cube(self, center: np.ndarray, extra: float = 0.0) -> Grid:
+        width, height = self._pixel_in_front(center)
+        step = min(width, height)
+        return Grid(round((max(self.cols * width, self.rows * height) + extra) / step), step, center)
+
+    def _grid_around_axis(self) -> Grid:
         eye = self.center if self.is_parallel else self.source
-        closest = -dot(eye[:, :2], self.beam[:, :2]) / np.maximum(dot(self.beam[:, :2], self.beam[:, :2]), 1e-300)
+        closest = -dot(eye[:, :2], self.beam[:, :2]) / dot(self.beam[:, :2], self.beam[:, :2])
         seen = eye + closest[:, None] * self.beam
-        side = self.cols + round(2 * norm(seen[:, :2]).max() / width)
         low, high = seen[:, 2].min(), seen[:, 2].max()
+        width, height = self._pixel_in_front((0, 0, (low + high) / 2))
+        side = self.cols + round(2 * norm(seen[:, :2]).max() / width)
         return Grid(
             (side, side, self.rows + round((high - low) / height)), (width, width, height), (0, 0, (low + high) / 2)
+        )
+
+    def _grid_before_detector(self) -> Grid:
+        """Views of a fixed detector meet on it. The object is at the origin if that is clear of it, or lies on it."""
+        normal, distance = self.normal[0], dot(self.beam, self.normal).min()
+        clear = 0.02 * distance < self.center[0] @ normal < 0.98 * distance
+        if clear and (np.median(self.shadows((0, 0, 0)), (1, 2)) // (self.cols, self.rows) == 0).all():
+            grid = self._cube(np.zeros(3))
+        else:
+            half = min(self._cube(self.center[0]).size[0], distance / 2) / 2
+            grid = self._cube(self.center[0] - half * normal)
+            grid = Grid(grid.shape, grid.spacing, self.center[0] - min(grid.size[0] / 2, half) * normal)
+        # A single row shows a single slice, and a wide detector must not bring the box up to the source.
+        shape = np.where(np.abs(normal) > 0.9, min(grid.shape[0], distance / 2 / grid.spacing[0]), grid.shape)
+        return Grid(
+            np.where((self.rows == 1) & self.is_upright & (np.arange(3) == 2), 1, shape), grid.spacing, grid.center
         )
 
     def check(self, grid: Grid) -> None:

@@ -45,12 +45,17 @@ def compare(reference: np.ndarray, values: np.ndarray, peak: float) -> dict[str,
     return {"psnr": psnr(reference, values, peak), "ssim": ssim(reference, values, peak)}
 
 
-def score(scan: Scan, values: np.ndarray) -> dict[str, float]:
-    """Whatever the scan allows: against its reference, and against views that the method did not see."""
+def score(scan: Scan, values: np.ndarray, within: Scan | None = None) -> dict[str, float]:
+    """Whatever the scan allows: against its reference, and against views that the method did not see.
+
+    Args:
+        within: Those views less what lies outside the grid, if anything does.
+    """
     scores: dict[str, float] = {}
     if scan.reference and scan.reference.values.max() > 0:
         scores |= compare(scan.reference.values, values, scan.reference.full_scale)
     if scan.unused and (peak := float(scan.unused.projections.max())) > 0:
-        predicted = Projector(scan.grid, scan.unused.geometry).forward(torch.from_numpy(values))
-        scores["unused_view_psnr"] = psnr(scan.unused.projections, predicted.contiguous().numpy(), peak)
+        views = within or scan.unused
+        predicted = Projector(scan.grid, views.geometry).forward(torch.from_numpy(values))
+        scores["unused_view_psnr"] = psnr(views.projections, predicted.contiguous().numpy(), peak)
     return scores

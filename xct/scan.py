@@ -7,8 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from xct.errors import XctError
-from xct.geometry import Geometry
+from xct.geometry import Geometry, norm
 from xct.volume import Grid, Volume
+
+_FEWEST_ROWS = 10  # of a slice's views. The kernels take that many at no extra cost, and priors use them.
 
 
 @dataclass(init=False, eq=False)
@@ -62,18 +64,24 @@ class Scan:
         """Those views alone, on the same grid."""
         return Scan(self.projections[views], self.geometry[views], self.grid)
 
+    def facing(self, grid: Grid) -> "Scan":
+        """The views alone on another grid, cut to the rows in which it shows."""
+        geometry = self.geometry
+        geometry.check(grid)
+        outer_voxels = grid.corners - np.sign(grid.corners - grid.center) * grid.spacing / 2
+        shadow = geometry.shadows(outer_voxels)[1].clip(0, geometry.rows - 1)
+        first, last = int(np.floor(shadow.min() + 1e-3)), int(np.ceil(shadow.max() - 1e-3))
+        extra = max(_FEWEST_ROWS - (last - first), 0) // 2
+        rows = range(max(first - extra, 0), min(last + extra + 1, geometry.rows))
+        return Scan(self.projections[:, rows.start : rows.stop], geometry.window(rows, range(geometry.cols)), grid)
+
     def thinned(self, count: int) -> "Scan":
-        """Keep `count` views, evenly spread by angle. Some of the others become `unused`."""
-        total = len(self.geometry)
-        if count > total:
-            raise XctError(f"{count} views were asked for and the scan has {total}. Use --views {total} or fewer.")
-        if count == total:
+        """Keep `count` views, evenly spread. Some of the others become `unused`."""
+        kept, spare = split_views(self.geometry, count)
+        if not len(spare):
             return self
-        kept = even_views(self.geometry, count)
-        spare = np.setdiff1d(np.arange(total), kept)
-        spare = spare[even_views(self.geometry[spare], min(len(spare), 50))]
         return self.but(
-            f"Kept {count} of {total} views.",
+            f"Kept {count} of {len(self.geometry)} views.",
             projections=self.projections[kept],
             geometry=self.geometry[kept],
             unused=self.unused or self.select(spare),
@@ -96,17 +104,74 @@ def arc(angles: np.ndarray) -> tuple[np.ndarray, bool]:
     return (angles - angles[order[(widest + 1) % len(order)]]) % (2 * np.pi), False
 
 
+def split_views(geometry: Geometry, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Indices of `count` views to keep, and of up to 50 of the others to score with."""
+    total = len(geometry)
+    if count > total:
+        raise XctError(f"{count} views were asked for and the scan has {total}. Use --views {total} or fewer.")
+    if count == total:
+        return np.arange(total), np.arange(0)
+    kept = even_views(geometry, count)
+    spare = np.setdiff1d(np.arange(total), kept)
+    return kept, spare[even_views(geometry[spare], min(len(spare), 50))]
+
+
 def even_views(geometry: Geometry, count: int) -> np.ndarray:
-    """Indices of `count` views, in their stored order, that are nearest to evenly spaced angles."""
-    along, closed = arc(geometry.angles)
-    period = 2 * np.pi if closed else np.inf
-    span = along.max()
-    if geometry.is_parallel and span > np.pi * (1 - 1.5 / len(along)):
-        along, period = along % np.pi, np.pi  # opposite parallel views hold the same rays
-    targets = np.linspace(0, span, count) if period == np.inf else np.arange(count) * period / count
+    """Indices of `count` views, in their stored order: evenly spread round a circle, along a helix, or in space."""
+    eye = geometry.source / norm(geometry.source)[:, None] if geometry.is_parallel else geometry.source
+    radii, heights = norm(eye[:, :2]), (geometry.center if geometry.is_parallel else eye)[:, 2]
+    if geometry.is_helical:
+        order = np.argsort(heights, kind="stable")
+        turned = np.unwrap(geometry.angles[order])
+        return np.sort(order[_along_helix(np.abs(turned - turned[0]), count)])
+    is_level = (
+        np.ptp(heights) < 0.05 * geometry.rows * norm(geometry.v).max() and np.ptp(eye[:, 2]) < 0.05 * radii.max()
+    )
+    if radii.min() > 0.5 * radii.max() and is_level:
+        return _round_circle(geometry, count)
+    reach = geometry.cols * norm(geometry.u).max() if geometry.is_parallel else 1
+    return _far_apart(np.hstack([eye * reach, geometry.center]), count)
+
+
+def _nearest(along: np.ndarray, targets: np.ndarray, period: float = np.inf) -> np.ndarray:
+    """A different index for each target, in rising order."""
     free = np.ones(len(along), bool)
     for target in targets:
         distance = np.abs(along - target)
         distance = np.round(np.minimum(distance, period - distance), 4)
         free[np.where(free, distance, np.inf).argmin()] = False
     return np.flatnonzero(~free)
+
+
+def _along_helix(along: np.ndarray, count: int) -> np.ndarray:
+    """Even steps, shortened a little if the turns would otherwise repeat each other's directions."""
+
+    def crowding(views: np.ndarray) -> float:
+        directions = np.sort(along[views] % np.pi)
+        return float(np.square(np.diff(directions, append=directions[0] + np.pi)).sum())
+
+    span = along.max()
+    margins = np.linspace(0, span / count / 2, 12)
+    return min((_nearest(along, np.linspace(margin, span - margin, count)) for margin in margins), key=crowding)
+
+
+def _far_apart(points: np.ndarray, count: int) -> np.ndarray:
+    """Each next point is the furthest from those before it."""
+    room, view = np.full(len(points), np.inf), norm(points - points.mean(0)).argmax()
+    for _ in range(count):
+        room = np.minimum(room, norm(points - points[view]))
+        room[view] = -1
+        view = room.argmax()
+    return np.flatnonzero(room < 0)
+
+
+def _round_circle(geometry: Geometry, count: int) -> np.ndarray:
+    along, closed = arc(geometry.angles)
+    steps = np.arange(count)
+    if closed:
+        # Opposite parallel views hold the same rays, or with an offset detector the two halves of one view.
+        staggered = geometry.is_parallel and count % 2 == 0
+        return _nearest(along, (2 * steps + (staggered & (2 * steps >= count))) * np.pi / count, 2 * np.pi)
+    if geometry.is_parallel and along.max() > np.pi * (1 - 1.5 / len(along)):
+        return _nearest(along % np.pi, steps * np.pi / count, np.pi)
+    return _nearest(along, np.linspace(0, along.max(), count))

@@ -1,6 +1,7 @@
 """A grid of voxels in space, and values on it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import product
 
@@ -62,6 +63,15 @@ class Grid:
         """The same grid with every length multiplied."""
         return Grid(self.shape, np.multiply(self.spacing, factor), np.multiply(self.center, factor))
 
+    def window(self, box: Sequence[range]) -> "Grid":
+        """The voxels with these indices along x, y and z. They may lie outside this grid."""
+        middle = np.array([(span.start + span.stop - 1) / 2 for span in box])
+        return Grid([len(span) for span in box], self.spacing, self.origin + middle * self.spacing)
+
+    def is_like(self, other: "Grid") -> bool:
+        """Whether the voxels are the same, but for rounding."""
+        return self.shape == other.shape and np.allclose(self.corners, other.corners, 0, 1e-2 * min(self.spacing))
+
     def resized(self, longest: int) -> "Grid":
         """The same box with `longest` voxels on the axis that has most, and the others in proportion."""
         shape = np.maximum(np.rint(np.multiply(self.shape, longest / max(self.shape))), 1)
@@ -74,13 +84,15 @@ class Volume:
     """Attenuation in 1/mm, float32 [x, y, z].
 
     `placement` takes the scan's frame to the LPS frame of a file, so that a result overlays the volume it was
-    simulated from. `peak` is the value that scores treat as full scale; the default is the maximum.
+    simulated from. `peak` is the value that scores treat as full scale; the default is the maximum. `notes`
+    say what was assumed or corrected on the way from the file.
     """
 
     values: np.ndarray
     grid: Grid
     placement: np.ndarray = field(default_factory=lambda: np.eye(4))
     peak: float | None = None
+    notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "values", np.require(self.values, np.float32, ["C", "W", "E"]))

@@ -1,13 +1,27 @@
 """Runs a method on a scan, and scores what it returns."""
 
+from dataclasses import dataclass, fields, replace
+
 import numpy as np
 import torch
 
-from xct import devices, metrics
+from xct import devices, memory, metrics, sharing
+from xct.correct.surround import Surround, less, surround
 from xct.method import MethodSpec, Reconstruction, Settings
 from xct.progress import Progress
 from xct.scan import Scan
 from xct.solvers.fdk import fdk, is_circular
+from xct.volume import Grid
+
+
+@dataclass
+class _Solved(Reconstruction):
+    """A result, with what is needed to compare it with views that also cross matter outside its grid."""
+
+    is_local: bool = False
+    around: Surround | None = None
+    margin: np.ndarray | None = None  # the result on the padded grid, with zeros in the scan's own
+    within: Scan | None = None
 
 
 def bytes_needed(scan: Scan, spec: MethodSpec) -> float:
@@ -15,10 +29,70 @@ def bytes_needed(scan: Scan, spec: MethodSpec) -> float:
     return 4 * (max(spec.volumes, 4) * scan.grid.voxels + spec.images * scan.projections.size)
 
 
+def _cropped(result: _Solved, padded: Grid, grid: Grid) -> _Solved:
+    firsts = np.rint((grid.origin - padded.origin) / grid.spacing).astype(int)
+    box = tuple(slice(first, first + count) for first, count in zip(firsts, grid.shape, strict=True))
+    margin = result.values.copy()
+    margin[box] = 0
+    return replace(
+        result,
+        values=result.values[box].copy(),
+        stages={name: values[box].copy() for name, values in result.stages.items()},
+        maps={name: values[box].copy() for name, values in result.maps.items()},
+        margin=margin,
+        notes=(
+            "The object reaches outside the grid. What lies there was allowed for"
+            + ("." if padded.shape == grid.shape else f", in part by solving on {padded}."),
+            *result.notes,
+        ),
+    )
+
+
 def solve(scan: Scan, spec: MethodSpec, settings: Settings, progress: Progress, device: torch.device) -> Reconstruction:
-    """The method sees neither the reference nor the unused views."""
+    """The method sees neither the reference nor the unused views.
+
+    If the object reaches outside the grid, the method gets a grid with a margin, and views of what lies in that.
+    """
+    given = Scan(scan.projections, scan.geometry, scan.grid)
+    spare = memory.available() - bytes_needed(scan, spec) - scan.projections.nbytes
+    # Ranks that share a reconstruction must agree on its grid, whatever memory each has.
+    most = np.inf if sharing.size() > 1 else scan.grid.voxels + spare / (8 * max(spec.volumes, 4))
+    with sharing.alone():
+        around = None if spec.local else surround(given, most)
+    if around:
+        given = around.taken_from(given)
     with devices.using(device if spec.cuda else devices.CPU):
-        return spec.reconstruct(Scan(scan.projections, scan.geometry, scan.grid), settings, progress)
+        found = spec.reconstruct(given, settings, progress)
+    parts = {field.name: getattr(found, field.name) for field in fields(Reconstruction)}
+    result = _Solved(**parts, is_local=spec.local, around=around)
+    return _cropped(result, around.padded, scan.grid) if around else result
+
+
+def within_grid(scan: Scan, result: Reconstruction) -> Scan:
+    """The scan and its unused views, less what lies outside the grid: what the result's own views should match."""
+    if not isinstance(result, _Solved):
+        return scan
+    if result.within is None:
+        result.within = _within(scan, result)
+    return result.within
+
+
+def _within(scan: Scan, result: _Solved) -> Scan:
+    if 2 * scan.projections.nbytes > memory.available():
+        return scan
+    with sharing.alone():
+        around = surround(scan, 0) if result.is_local else result.around
+    if around is None:
+        return scan
+
+    def inner(views: Scan) -> Scan:
+        views = around.taken_from(Scan(views.projections, views.geometry, scan.grid))
+        if result.margin is not None:
+            views = less(views, torch.from_numpy(result.margin), around.padded)
+        return views.but(grid=scan.grid)
+
+    used = inner(scan)
+    return scan.but(projections=used.projections, geometry=used.geometry, unused=scan.unused and inner(scan.unused))
 
 
 def judge(scan: Scan, name: str, result: Reconstruction) -> tuple[dict[str, dict[str, float]], dict[str, np.ndarray]]:
@@ -26,7 +100,8 @@ def judge(scan: Scan, name: str, result: Reconstruction) -> tuple[dict[str, dict
     volumes = {name: result.values, **result.stages}
     if name != "fdk" and is_circular(scan.geometry):
         volumes["fdk"] = fdk(scan).numpy()
-    scores = {key: metrics.score(scan, values) for key, values in volumes.items()}
+    unused = scan.unused and within_grid(scan, result).unused
+    scores = {key: metrics.score(scan, values, unused) for key, values in volumes.items()}
     shown = {
         key + (f"   {scores[key]['psnr']:.1f} dB" if "psnr" in scores[key] else ""): values
         for key, values in volumes.items()

@@ -1,15 +1,87 @@
 """Corrects a scan's geometry from its own data, and places its grid."""
 
-from xct.correct.sense import with_fitting_sense
+from xct.correct.frame import framed
+from xct.correct.search import Finding, find
+from xct.errors import XctError
+from xct.geometry import Geometry
 from xct.scan import Scan
 from xct.settings.alignment import AlignSettings
+from xct.solvers.fdk import is_circular
+
+__all__ = ["aligned", "framed"]
 
 
-def aligned(scan: Scan, settings: AlignSettings, *, axis_stated: bool = True, sense_stated: bool = True) -> Scan:
-    """The scan with the axis offset and sense of rotation that its data call for."""
-    return scan if sense_stated else with_fitting_sense(scan)
+def _moved(scan: Scan, note: str, shift: float = 0.0, reverse: bool = False) -> Scan:
+    """The axis `shift` columns further on. A grid that came from the geometry follows it."""
+
+    def change(geometry: Geometry) -> Geometry:
+        geometry = geometry.with_axis_at(geometry.axis_column + shift)
+        return geometry.reversed() if reverse else geometry
+
+    geometry = change(scan.geometry)
+    follows = not scan.reference and is_circular(geometry) and scan.grid.is_like(scan.geometry.default_grid())
+    grid = geometry.default_grid() if follows and shift else scan.grid
+    unused = scan.unused and scan.unused.but(geometry=change(scan.unused.geometry), grid=grid)
+    return scan.but(note, geometry=geometry, grid=grid, unused=unused)
 
 
-def framed(scan: Scan, settings: AlignSettings) -> Scan:
-    """The scan on the slice or region that was asked for."""
-    return scan
+def aligned(
+    scan: Scan,
+    settings: AlignSettings,
+    *,
+    axis_stated: bool = True,
+    sense_stated: bool = True,
+    binning: int = 1,
+    search: bool = True,
+) -> Scan:
+    """The scan with the axis and sense of rotation that the user states, or else that its data call for.
+
+    Args:
+        axis_stated, sense_stated: Whether the file gave them. It then takes more evidence to change them.
+        binning: How many of the file's columns make one of the scan's.
+        search: False applies only what the user states.
+    """
+
+    def in_file(column: float) -> str:
+        return f"{(column + 0.5) * binning - 0.5:.2f}"
+
+    if settings.axis_column is not None:
+        column = (settings.axis_column + 0.5) / binning - 0.5
+        if not -0.5 <= column <= scan.geometry.cols - 0.5:
+            raise XctError(
+                f"--axis-column {settings.axis_column:g} lies off the detector's {scan.geometry.cols * binning} "
+                "columns. Count from the first column, not from the centre."
+            )
+        scan = _moved(scan, f"Put the axis at column {in_file(column)}, as given.", column - scan.geometry.axis_column)
+    if settings.sense == "reverse":
+        scan = _moved(scan, "Reversed the sense of rotation, as given.", reverse=True)
+
+    axis = search and settings.find_axis and settings.axis_column is None
+    # In a parallel beam the other sense is a mirror image, and fits equally well.
+    sense = search and settings.sense == "auto" and not scan.geometry.is_parallel
+    found = Finding()
+    if (axis or sense) and is_circular(scan.geometry):
+        found = find(scan, axis=axis, sense=sense, axis_stated=axis_stated, sense_stated=sense_stated)
+    elif axis_stated and sense_stated:
+        return scan
+
+    if sense and found.reverse:
+        scan = _moved(scan, "Reversed the sense of rotation: the data contradict the file's angles.", reverse=True)
+    elif sense and found.reverse is None:
+        scan = scan.but(
+            "Kept the sense of rotation, which the data do not tell. If edges are doubled, try --sense reverse."
+        )
+    elif sense:
+        scan = scan.but("Kept the sense of rotation, which the data confirm.")
+
+    given, origin = scan.geometry.axis_column, "the file's" if axis_stated else "the assumed"
+    if axis and found.column is None:
+        return scan.but(
+            f"Kept the axis at {origin} column {in_file(given)}: the data do not tell. --axis-column moves it."
+        )
+    if found.column is None:
+        return scan
+    if abs(found.column - given) < 1e-3:
+        return scan.but(f"Kept the axis at column {in_file(given)}, which the data confirm.")
+    note = f"Found the axis at column {in_file(found.column)}, not at {origin} {in_file(given)}."
+    return _moved(scan, note, found.column - given)

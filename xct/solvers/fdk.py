@@ -7,34 +7,55 @@ import torch
 from scipy.fft import next_fast_len
 from torch import Tensor
 
+from xct import devices
 from xct.errors import XctError
 from xct.geometry import Geometry, dot, norm
 from xct.ops import kernels
 from xct.ops.smear import smear
 from xct.progress import Progress
 from xct.scan import Scan, arc
+from xct.solvers.overhang import Overhang, fitting_attenuation, overhung_sides
 
 Window = Literal["ramp", "shepp-logan", "cosine", "hann"]
 _BATCH_BYTES = 2**27  # of filtered views held at once
+_SLANT, _WANDER = 0.035, 0.01  # radians; and shares of the scanner's dimensions
 
 
 def is_circular(geometry: Geometry) -> bool:
-    """Whether the views are one upright, square-on detector turned about z."""
-    if not geometry.is_upright:
+    """Whether the views are one upright, square-on detector turned about z, but for what a real scanner is out by."""
+    source = geometry.source / norm(geometry.source)[:, None] if geometry.is_parallel else geometry.source
+    u, v = (steps / norm(steps)[:, None] for steps in (geometry.u, geometry.v))
+    slants = dot(u, source) / norm(source), u[:, 2], norm(v[:, :2]), source[:, 2] * geometry.is_parallel
+    if np.abs(slants).max() > _SLANT:
         return False
     back = np.exp(-1j * geometry.angles)
-    source = geometry.source / norm(geometry.source)[:, None] if geometry.is_parallel else geometry.source
-    for vectors in (source, geometry.center, geometry.u, geometry.v):
-        turned = np.stack([(vectors[:, 0] + 1j * vectors[:, 1]) * back, vectors[:, 2]], 1)
-        if np.abs(turned - turned[0]).max() > 1e-4 * norm(vectors).max():
-            return False
-    askew = dot(geometry.u, source) / (norm(geometry.u) * norm(source))
-    tilt = source[:, 2] if geometry.is_parallel else 0
-    return bool(max(np.abs(askew).max(), np.abs(tilt).max(), abs(geometry.u[0, 2]) / norm(geometry.u[0])) < 0.02)
+
+    def wander(vectors: np.ndarray) -> np.ndarray:
+        """How far a vector moves in the gantry's frame: towards the source, sideways and along z."""
+        turned = (vectors[:, 0] + 1j * vectors[:, 1]) * back
+        return np.ptp([turned.real, turned.imag, vectors[:, 2]], axis=1)
+
+    width, height = geometry.cols * norm(geometry.u[0]), geometry.rows * norm(geometry.v[0])
+    limits = _WANDER * np.array([max(norm(geometry.beam[0]), width), 2 * width, 2 * height])
+    return all((wander(point) <= limits).all() for point in (source, geometry.center)) and all(
+        wander(steps).max() <= _SLANT * norm(steps[0]) for steps in (geometry.u, geometry.v)
+    )
 
 
 def _smoothstep(x: np.ndarray) -> np.ndarray:
     return np.sin(np.pi / 2 * np.clip(x, 0, 1)) ** 2
+
+
+def _usual_gap(along: np.ndarray) -> float:
+    gaps = np.diff(np.unique(along.round(5)))
+    return float(np.median(gaps)) if len(gaps) else np.pi
+
+
+def _shares(along: np.ndarray, ends: float) -> np.ndarray:
+    """Half the gap on either side of each angle, with `ends` beyond the outer two. Repeats of an angle split it."""
+    angles, which, repeats = np.unique(along.round(5), return_inverse=True, return_counts=True)
+    gaps = np.diff(angles)
+    return ((np.append(ends, gaps) + np.append(gaps, ends)) / (2 * repeats))[which]
 
 
 def _ray_weights(geometry: Geometry, axis_col: float) -> np.ndarray:
@@ -44,11 +65,8 @@ def _ray_weights(geometry: Geometry, axis_col: float) -> np.ndarray:
     and Wang's weights.
     """
     along, closed = arc(geometry.angles)
-    order = np.argsort(along)
-    gaps = np.diff(along[order])
-    ends = 2 * np.pi - along.max() if closed else np.median(gaps) if len(gaps) else np.pi
-    share = np.empty(len(along))
-    share[order] = (np.append(ends, gaps) + np.append(gaps, ends)) / 2
+    ends = 2 * np.pi - along.max() if closed else _usual_gap(along)
+    share = _shares(along, ends)[:, None]
 
     offset = np.arange(geometry.cols) - axis_col
     fan = np.zeros(geometry.cols)
@@ -68,7 +86,12 @@ def _ray_weights(geometry: Geometry, axis_col: float) -> np.ndarray:
 
     this = in_arc(along[:, None]) * on_detector(offset) + 1e-30
     opposite = in_arc(along[:, None] + np.pi - 2 * fan) * on_detector(-offset)
-    return share[:, None] * this / (this + opposite)
+    weights = share * this / (this + opposite)
+    if geometry.is_parallel and closed:  # where both halves of the turn see a column, they fill each other's gaps
+        folded = along % np.pi
+        both = 2 * np.minimum(this, opposite) / (this + opposite)
+        weights += both * (_shares(folded, np.pi - np.ptp(folded))[:, None] - share / 2)
+    return weights
 
 
 def _ramp(length: int, window: Window) -> Tensor:
@@ -87,37 +110,48 @@ def _cosines(geometry: Geometry) -> Tensor:
     first = geometry[0]
     to_corner, u, v = (first.corner - first.source)[0], first.u[0], first.v[0]
     top, down = to_corner + np.arange(first.cols)[:, None] * u, np.arange(first.rows)[:, None] * v
-    squared = dot(top, top) + dot(down, down)[:, None] + 2 * down[:, 2:] * top[:, 2]
+    squared = dot(top, top) + dot(down, down)[:, None] + 2 * down @ top.T
     return torch.from_numpy(dot(first.beam, first.normal) / np.sqrt(squared)).float()
 
 
 def fdk(scan: Scan, window: Window = "ramp", progress: Progress | None = None) -> Tensor:
     """Attenuation [x, y, z]. Negative values are kept. One pass is short, so it is never cut off."""
-    geometry, grid = scan.geometry, scan.grid
-    if not is_circular(geometry):
+    if not is_circular(scan.geometry):
         raise XctError(
-            "Filtered backprojection needs a circular scan about z with an upright detector. Use sart or r2gs."
+            "Filtered backprojection needs a circular scan about z with an upright detector. Use tv, r2gs or sart."
         )
-    on_axis = geometry.cameras()[0, :, 3]
-    axis_col = on_axis[0] / on_axis[2]
-    # on_axis[2] is the source's distance to the axis, which cancels the smear's 1 / depth² there.
-    gain = on_axis[2] ** 2 / geometry.pixel_at((0, 0, 0))[0]
-    weights, cosines = torch.from_numpy(gain * _ray_weights(geometry, axis_col)).float(), _cosines(geometry)
+    sides = overhung_sides(scan)
+    overhang = Overhang(scan, sides, fitting_attenuation(scan, sides, smooth_fdk)) if any(sides) else None
+    return _backprojected(scan, window, progress, overhang)
+
+
+def smooth_fdk(scan: Scan) -> Tensor:
+    """Of the views as they are, with the smoothest filter."""
+    return _backprojected(scan, "hann", None, None)
+
+
+def _backprojected(scan: Scan, window: Window, progress: Progress | None, overhang: Overhang | None) -> Tensor:
+    geometry, grid = overhang.geometry if overhang else scan.geometry, scan.grid
+    axis_col = geometry.axis_column
+    # The source's distance to the axis cancels the smear's 1 / depth² there.
+    gain = np.median(geometry.cameras()[:, 2, 3]) ** 2 / geometry.pixel_at((0, 0, 0))[0]
+    weights, cosines = devices.put(gain * _ray_weights(geometry, axis_col)).float(), devices.put(_cosines(geometry))
 
     # The filter's response reaches past the near edge of an offset detector, and voxels land there.
     margin = min(round(abs(2 * axis_col - geometry.cols + 1)), geometry.cols)
-    cols = geometry.cols + 2 * margin
-    wide = Geometry(**{**vars(geometry), "cols": cols})
+    wide = geometry.window(range(geometry.rows), range(-margin, geometry.cols + margin))
+    cols = wide.cols
     length = next_fast_len(2 * cols, real=True)
-    ramp, padded = _ramp(length, window), torch.zeros(geometry.rows, length)
+    ramp, padded = devices.put(_ramp(length, window)), kernels.zeros((geometry.rows, length))
 
-    volume, images = kernels.zeros(grid.shape), torch.from_numpy(scan.projections)
+    volume = kernels.zeros(grid.shape)
     batch = min(max(_BATCH_BYTES // (4 * geometry.rows * cols), 1), len(geometry))
     filtered = kernels.zeros((batch, cols, geometry.rows)).mT
     for first in range(0, len(geometry), batch):
         views = range(first, min(first + batch, len(geometry)))
         for view in views:
-            torch.mul(images[view], cosines, out=padded[:, margin : cols - margin]).mul_(weights[view])
+            image = devices.put(overhang.continued(scan.projections[view]) if overhang else scan.projections[view])
+            torch.mul(image, cosines, out=padded[:, margin : cols - margin]).mul_(weights[view])
             filtered[view - first] = torch.fft.irfft(torch.fft.rfft(padded).mul_(ramp), length)[:, :cols]
         smear(volume, filtered[: len(views)], grid, wide[first : views.stop], by_depth=True)
         if progress:
