@@ -62,9 +62,9 @@ def train(
         stored = output if recipe is None and exists and not afresh and (output / models.RECIPE).exists() else None
         resolved = models.resolve_settings(spec.settings, _recipe(name, spec, recipe or stored), settings)
         ranks.agree([resolved.model_dump(mode="json"), chosen, overwrite], "their settings")
-        if kept:
-            plan.check_settings(spec, output, model.settings(spec.settings), resolved, kept)
         pending = plan.to_run(spec, model, resolved, chosen, kept)
+        if kept:
+            plan.check_settings(spec, model, resolved, kept, pending)
         setup = setup_for(resolved, place, {each: getattr(resolved, each).batch for each in pending})
 
         trainer = resolve_name(spec.trainer)(None if data is None else str(data), resolved, progress)

@@ -73,7 +73,10 @@ class Course:
                     history.append({"step": loop.done, "training": figures, "validation": scores})
                     self.progress.note(_summary(stage, history[-1]))
                     self._draw(stage, loop)
-                    if _is_best(scores, best):
+                    sound = math.isfinite(scores.get("loss", 0))
+                    if not sound and loop.done < schedule.steps:
+                        continue
+                    if sound and (best is None or scores["loss"] < best):
                         best = scores.get("loss")
                         self._publish(stage, loop, scores)
                 notes = {"step": loop.done, "skipped": loop.skipped, "best": best, "history": history}
@@ -117,12 +120,6 @@ class Course:
         folder.write_text(
             self.model.folder / folder.RECORD, to_json(self.record, indent=2, inf_nan_mode="null").decode()
         )
-
-
-def _is_best(scores: dict[str, float], best: float | None) -> bool:
-    if not scores:
-        return True
-    return math.isfinite(scores["loss"]) and (best is None or scores["loss"] < best)
 
 
 def _summary(stage: str, entry: dict[str, Any]) -> str:

@@ -73,13 +73,15 @@ class Learner:
         """Of the gradient that the passes have left."""
         return norm_of(self.gradients())
 
-    def update(self, rate: float, norm: Tensor) -> None:
+    def update(self, rate: float, norm: Tensor) -> bool:
+        """Use up the gradient, and return whether the weights changed."""
         if self.clip:
             torch._foreach_mul_(self.gradients(), (self.clip / (norm + 1e-6)).clamp(max=1))
         for group in self.optimiser.param_groups:
             group["lr"] = rate
         self.optimiser.step()
         self.discard()
+        return True
 
     def discard(self) -> None:
         self.optimiser.zero_grad()

@@ -11,12 +11,23 @@ from xct.errors import XctError
 from xct.settings.training import TrainSettings
 from xct.training.engine import Setup
 
+_UNSUPPORTED = {
+    "ACCELERATE_USE_FSDP": "FSDP",
+    "ACCELERATE_USE_MEGATRON_LM": "Megatron-LM",
+    "ACCELERATE_DEEPSPEED_CONFIG_FILE": "a DeepSpeed config file",
+    "ACCELERATE_DEEPSPEED_OFFLOAD_OPTIMIZER_DEVICE": "ZeRO offload",
+    "ACCELERATE_DEEPSPEED_OFFLOAD_PARAM_DEVICE": "ZeRO offload",
+}
+
 
 def setup_for(settings: TrainSettings, device: torch.device, batches: Mapping[str, int]) -> Setup:
     """xct's own settings win over those of `accelerate launch`. `batches` gives the batch of each stage to train."""
     launched = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
     if settings.precision is None and launched not in ("no", "bf16"):
         raise XctError(f"xct does not train in {launched}. Launch with --mixed_precision bf16 or no.")
+    for variable, what in _UNSUPPORTED.items():
+        if os.environ.get(variable, "none").lower() not in ("none", "false"):
+            raise XctError(f"xct does not train with {what}. Launch with plain DDP, or with only a ZeRO stage.")
     fast = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     precision = settings.precision or ("bf16" if launched == "bf16" or fast else "fp32")
     accumulate = settings.accumulate or _number("ACCELERATE_GRADIENT_ACCUMULATION_STEPS", 1)

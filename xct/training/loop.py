@@ -41,7 +41,7 @@ class Loop:
     ) -> None:
         self.task, self.schedule, self.setup, self.seed = task, schedule, setup, seed
         self.done, self.skipped = state["steps"].tolist() if state else (0, 0)
-        self._failures = 0
+        self._failures, self._saved = 0, 0.0
         self._figures: dict[str, list[Tensor]] = defaultdict(list)
         self.average = copy.deepcopy(task.network).requires_grad_(False).to(setup.device).eval()
         modules = {"network": task.network.train(), "average": self.average}
@@ -58,58 +58,67 @@ class Loop:
 
     def run(self, name: str, progress: Progress) -> Iterator[bool]:
         """Train to the end, or until any rank is stopped. Yield at each time to save: whether to validate too."""
-        saved, schedule = time.monotonic(), self.schedule
+        schedule, due, self._saved = self.schedule, False, time.monotonic()
         progress.advance(name, self.done, schedule.steps)
         while self.done < schedule.steps:
-            stopped, overdue = self._step(progress.stopped, time.monotonic() - saved > SAVE_SECONDS)
+            stopped, overdue = self._step(progress)
             progress.advance(name, self.done, schedule.steps)
-            due = self.done % schedule.validate_every == 0 or self.done == schedule.steps
-            if due or stopped or overdue:
+            due |= self.done % schedule.validate_every == 0 or self.done == schedule.steps
+            # After a NaN the weights are suspect, so the last checkpoint stays until a step has worked.
+            if (due or stopped or overdue) and (not self._failures or self.done == schedule.steps):
                 yield due
-                saved = time.monotonic()
+                due, self._saved = False, time.monotonic()
             if stopped:
                 progress.stopped = True
                 return
 
-    def _step(self, *wishes: bool) -> list[bool]:
-        """Update the weights, unless any rank met a NaN. Return, for each wish, whether any rank has it."""
-        buffers = [buffer for learner in self.learners.values() for buffer in learner.module.buffers()]
-        before = [buffer.clone() for buffer in buffers]
+    def _step(self, progress: Progress) -> list[bool]:
+        """Update the weights, unless any rank met a NaN. Return whether any is stopped, and any is overdue to save."""
+        before = [buffer.clone() for buffer in self._buffers()]
         passes = [self._pass(part) for part in range(self.setup.accumulate)]
-        norms = [(self.engine, 1.0, self.engine.norm())]
-        if self.critic and any("critic_loss" in figures for figures in passes):
-            self._share(self.critic.gradients())
-            norms.append((self.critic, self.task.critic_rate, self.critic.norm()))
+        critic = self.critic if any("critic_loss" in figures for figures in passes) else None
+        if critic:
+            self._share(critic.gradients())
+        norms = [learner.norm() for learner in (self.engine, critic) if learner]
+        sound = [value.isfinite() for value in (*norms, *(figures["loss"] for figures in passes))]
+        sound += [~buffer.isnan().any() for buffer in self._buffers() if buffer.is_floating_point()]
+        wishes = progress.stopped, time.monotonic() - self._saved > SAVE_SECONDS
+        votes = torch.tensor([not torch.stack(sound).all(), *wishes]).float()
+        failed, *agreed = (ranks.total(votes) if self.setup.world > 1 else votes).bool().tolist()
 
-        after = [buffer for learner in self.learners.values() for buffer in learner.module.buffers()]
-        checked = [*(figures["loss"] for figures in passes), *(norm for *_, norm in norms)]
-        checked += [buffer.isnan().any() for buffer in after if buffer.is_floating_point()]
-        votes = torch.tensor([not torch.stack([value.float() for value in checked]).isfinite().all(), *wishes])
-        failed, *agreed = (ranks.total(votes.float()) if self.setup.world > 1 else votes).bool().tolist()
+        rate = rate_at(self.done, self.schedule)
         if failed:
-            for learner in self.learners.values():
-                learner.discard()
-            for buffer, earlier in zip(after, before, strict=True):
-                buffer.detach().copy_(earlier)
-            self.skipped, self._failures = self.skipped + 1, self._failures + 1
-            if self._failures == min(PATIENCE, self.schedule.steps):
-                raise XctError(
-                    f"The loss or its gradient was NaN for {self._failures} steps in a row. Any earlier checkpoint is "
-                    "intact. Check the data, or lower the learning rate."
-                )
+            self.engine.discard()
+        if failed or not self.engine.update(rate, norms[0]):
+            self._skip(before)
         else:
-            for learner, scale, norm in norms:
-                learner.update(scale * rate_at(self.done, self.schedule), norm)
-            for figures in passes:
-                for name, value in figures.items():
-                    self._figures[name].append(value)
+            if critic:
+                critic.update(self.task.critic_rate * rate, norms[1])
+            for name, value in (item for figures in passes for item in figures.items()):
+                self._figures[name].append(value)
             self._failures = 0
         self.done += 1
         if self.schedule.average and self.done % self.schedule.average_every == 0:
-            # The decay starts low, so that a short run is not held back by its first weights.
+            # The decay starts at 0 and rises, so that a short run is not held back by its first weights.
             updates = self.done // self.schedule.average_every
             self._blend(min(self.schedule.average, (updates - 1) / (updates + 8)))
         return agreed
+
+    def _buffers(self) -> list[Tensor]:
+        return [buffer for learner in self.learners.values() for buffer in learner.module.buffers()]
+
+    def _skip(self, buffers: list[Tensor]) -> None:
+        """Undo all that a failed step did."""
+        if self.critic:
+            self.critic.discard()
+        for buffer, earlier in zip(self._buffers(), buffers, strict=True):
+            buffer.detach().copy_(earlier)
+        self.skipped, self._failures = self.skipped + 1, self._failures + 1
+        if self._failures == min(PATIENCE, self.schedule.steps):
+            raise XctError(
+                f"The loss or its gradient was NaN for {self._failures} steps in a row. Any earlier checkpoint is "
+                "intact. Check the data, or lower the learning rate."
+            )
 
     def _pass(self, part: int) -> dict[str, Tensor]:
         setup, size = self.setup, self.schedule.batch // self.setup.accumulate

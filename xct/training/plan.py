@@ -1,7 +1,6 @@
 """Decides what a call of `train` does to a folder: which settings hold, and which stages run or start again."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import tomlkit
@@ -13,9 +12,9 @@ from xct.model import Model
 from xct.settings.training import TrainingSpec
 from xct.training import folder
 
-# What may change when training resumes: it alters how the work is done, or how much of it.
+# What may change when training resumes.
 _FREE = ("precision", "accumulate", "zero")
-_FREE_IN_STAGE = ("steps", "validate_every")
+_FREE_IN_STAGE = ("steps", "validate_every", "learning_rate")
 _AFRESH = "choose another folder with -o, or pass --overwrite"
 
 
@@ -37,20 +36,19 @@ def begun(spec: TrainingSpec, model: Model) -> list[str]:
     return [name for name in spec.stages if name in model.stages or folder.checkpoint_of(model.folder, name).exists()]
 
 
-def check_settings(
-    spec: TrainingSpec, place: Path, earlier_settings: Settings, settings: Settings, kept: list[str]
-) -> None:
+def check_settings(spec: TrainingSpec, model: Model, settings: Settings, kept: list[str], pending: list[str]) -> None:
     """Raise if the stages that stay in a folder were trained with other settings."""
-    earlier = earlier_settings.model_dump(mode="json")
-    now = settings.model_dump(mode="json")
+    earlier, now = (each.model_dump(mode="json") for each in (model.settings(spec.settings), settings))
     pairs = {key: (earlier[key], now[key]) for key in now if key not in (*spec.stages, *_FREE)}
     for stage in kept:
-        keys = [key for key in now[stage] if key not in _FREE_IN_STAGE]
+        keys = [key for key in now[stage] if stage not in pending or key not in _FREE_IN_STAGE]
         pairs |= {f"{stage}.{key}": (earlier[stage][key], now[stage][key]) for key in keys}
     for key, (before, after) in pairs.items():
         if before != after:
             scope = f" --stage {key.split('.')[0]} to train that stage again" if "." in key else " to start again"
-            raise XctError(f"{place} was trained with {key} = {before}, not {after}. Keep that, {_AFRESH}{scope}.")
+            raise XctError(
+                f"{model.folder} was trained with {key} = {before}, not {after}. Keep that, {_AFRESH}{scope}."
+            )
 
 
 def check_data(model: Model, record: Mapping[str, Any], config: Mapping[str, Any], fingerprint: str) -> None:
@@ -61,11 +59,12 @@ def check_data(model: Model, record: Mapping[str, Any], config: Mapping[str, Any
 def to_run(spec: TrainingSpec, model: Model, settings: Settings, chosen: list[str], kept: list[str]) -> list[str]:
     """The chosen stages that have steps left. Raises if one lacks what it builds on, or is itself built on."""
     pending: list[str] = []
+    finished = [name for name in kept if name in model.stages and model.stages[name].finished]
     for stage in (name for name in spec.stages if name in chosen):
-        finished = [name for name in kept if name in model.stages and model.stages[name].finished]
-        done = folder.read_checkpoint(folder.checkpoint_of(model.folder, stage), tensors=False)[1].get("step")
+        path = folder.checkpoint_of(model.folder, stage)
+        done = folder.read_checkpoint(path, tensors=False)[1].get("step") if stage in kept else None
         steps = getattr(settings, stage).steps
-        if stage in kept and done is not None and done > steps:
+        if done is not None and done > steps:
             raise XctError(f"{stage} has already taken {done} steps, not {steps}. Ask for more, {_AFRESH}.")
         if stage in finished and done in (None, steps):
             continue

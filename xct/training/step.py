@@ -96,4 +96,4 @@ class Step:
     def log(self, **figures: Tensor | float) -> None:
         """Report numbers. They are averaged over the ranks and over the steps since the last report."""
         for name, value in figures.items():
-            self.figures[name] = torch.as_tensor(value, device=self.device).detach().float()
+            self.figures[name] = torch.as_tensor(value, device=self.device).detach().to(torch.float32, copy=True)

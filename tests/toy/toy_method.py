@@ -1,10 +1,8 @@
 """A small method that learns, with all that the loop must get right: a codebook, a critic, draws and two stages."""
 
-import os
-import signal
-
 import torch
 from PIL import Image
+from safetensors.torch import load_file
 from torch import nn
 from torch.nn import functional as F
 
@@ -14,11 +12,27 @@ from xct.settings.training import Schedule, TrainingSpec, TrainSettings
 from xct.training import Task, Trainer, adaptive_weight
 
 COMMON = {"steps": 6, "batch": 8, "learning_rate": 0.01, "epsilon": 1e-4, "validate_every": 2, "warmup": 2}
-FAULTS = {}  # what to do at (stage, step)
+FAULTS = {}  # what the last rank does to a value, by its name and the step
+
+
+def fault(name, step, value):
+    return FAULTS[name, step.number](value) if (name, step.number) in FAULTS and step.rank == step.world - 1 else value
+
+
+def nan_gradient(loss):
+    return loss + (loss - loss.detach()).abs().sqrt()
+
+
+# Each of the ways in which a step can go wrong, one of them before Adam has any state.
+NANS = {
+    ("data", 0): lambda real: real * torch.nan,
+    ("coder", 2): nan_gradient,
+    ("critic", 4): nan_gradient,
+}
 
 
 class ToySettings(TrainSettings):
-    width: int = 6
+    width: int = 5
     coder: Schedule = Schedule(**COMMON, clip=0.05, weight_decay=0.1, average=0.5, average_every=2)
     guesser: Schedule = Schedule(**COMMON, final_rate=0.1)
 
@@ -28,7 +42,7 @@ class Coder(nn.Module):
         super().__init__()
         self.encoder = nn.Sequential(nn.Conv1d(1, width, 3, padding=1), nn.GroupNorm(1, width), nn.SiLU())
         self.last = nn.Conv1d(width, 1, 3, padding=1)
-        self.unused = nn.Linear(3, 3)
+        self.seldom = nn.Conv1d(width, width, 1)
         self.register_buffer("centre", torch.zeros(width, 1))
 
 
@@ -50,22 +64,23 @@ class Coding(Task):
 
     def loss(self, step):
         self.real = self.signals[step.cases(len(self.signals) - self.held_out) + self.held_out]
-        self.real = FAULTS.get(("coder", step.number), lambda real: real)(self.real)
+        self.real = fault("data", step, self.real)
         features = self.network.encoder(self.real + 0.1 * step.randn(1, 16))
         self.network.centre.lerp_(step.gather(features).float().mean((0, 2))[:, None], 0.1)
         features = features - self.network.centre
+        features = features + self.network.seldom(features) if step.number % 3 == 1 else features
         self.made = made = self.network.last(features)
         main, fooling = F.mse_loss(made, self.real), -self.critic(made).mean()
         weight = adaptive_weight(step, self.network.last, features, made, main, fooling) / 10
         step.log(weight=weight)
-        return main + weight * fooling
+        return fault("coder", step, main + weight * fooling)
 
     def critic_loss(self, step):
         flipped = step.rand(1, 1) < self.critic.chance
         real, made = (self.critic(torch.where(flipped, x.flip(-1), x)) for x in (self.real, self.made.detach()))
         self.critic.chance += 0.01 * step.mean(real.float().mean())
-        step.log(chance=self.critic.chance.clone())
-        return F.relu(1 - real).mean() + F.relu(1 + made).mean()
+        step.log(chance=self.critic.chance)
+        return fault("critic", step, F.relu(1 - real).mean() + F.relu(1 + made).mean())
 
     def validate(self, network, cases):
         real = self.signals[list(cases)]
@@ -87,7 +102,7 @@ class Guessing(Task):
 
     def loss(self, step):
         cases = step.cases(len(self.signals))
-        signals = FAULTS.get(("guesser", step.number), lambda real: real)(self.signals[cases])
+        signals = fault("guesser", step, self.signals[cases])
         return F.mse_loss(self.network(signals * (step.rand(16) > 0.2)), self.codes[cases])
 
 
@@ -109,13 +124,15 @@ class EvalSettings(Settings):
     scale: float = 1
 
 
+def tensors(folder):
+    """All in a model's weights and checkpoints."""
+    paths = sorted([*folder.glob("*.safetensors"), *folder.glob("checkpoints/*.safetensors")])
+    return {(str(path.relative_to(folder)), key): value for path in paths for key, value in load_file(path).items()}
+
+
 def evaluate(model, data, settings, progress):
     size = settings.scale * float(model.load("coder")["last.weight"].norm())
     return Evaluation({"toy": {"size": size, "[b]": 2}, "mean": {"size": 0}}, [f"On {data}."], Image.new("L", (4, 4)))
-
-
-def die(*_):
-    os.kill(os.getpid(), signal.SIGKILL)
 
 
 TRAINING = TrainingSpec(
