@@ -153,6 +153,26 @@ def test_coarser_zarr_levels_stay_in_place(tmp_path, monkeypatch):
         np.testing.assert_allclose(values[:-1, :-1, :-1], (points_of(shape, affine) @ slope)[:-1, :-1, :-1], atol=1e-4)
 
 
+def test_dicom_is_in_hounsfield_units_where_the_unit_is_known(tmp_path):
+    run = saved_run(tmp_path / "run")
+    units = replace(run.volume, values=run.volume.values * 50_000 - 1000)
+    for n, source in enumerate((run, tmp_path / "run/volume.nrrd", xct.export(run, tmp_path / "a.nii").path)):
+        assert_overlays(*by_itk(xct.export(source, tmp_path / str(n), format="dicom").path), units, atol=0.501)
+    np.save(tmp_path / "grey.npy", grey := np.arange(60.0).reshape(3, 4, 5))
+    np.testing.assert_allclose(
+        by_itk(xct.export(tmp_path / "grey.npy", tmp_path / "grey", format="dicom").path)[0], grey, atol=1e-3
+    )
+
+
+@pytest.mark.parametrize("shape", [(9, 7, 1), (3, 1, 4), (4, 5, 3)])
+def test_thin_volumes(tmp_path, shape):
+    volume = Volume(np.random.default_rng(0).random(shape), Grid(shape, GRID.spacing), placement("ras"))
+    for name in ("a.nii", "a.nrrd", "a.tif", "a.zarr", "dicom"):
+        path = xct.export(volume, tmp_path / name, format=None if "." in name else name).path
+        assert_overlays(*(by_ngff if name == "a.zarr" else by_xct)(path), volume, atol=2e-5)
+    assert trimesh.load(xct.export(volume, tmp_path / "a.stl").path).is_watertight
+
+
 def test_hounsfield_units(tmp_path):
     volume = volume_at()
     units = replace(volume, values=1000 * (volume.values - 0.025) / 0.025)
@@ -162,7 +182,7 @@ def test_hounsfield_units(tmp_path):
     first = pydicom.dcmread(tmp_path / "once" / "xct-00001.dcm")
     assert (first.Modality, first.RescaleType, first.RescaleSlope) == ("CT", "HU", 1)
     metal = replace(volume, values=40 * volume.values)
-    xct.export(metal, tmp_path / "metal", format="dicom")
+    xct.export(metal, tmp_path / "metal", format="dicom", hu=True)
     assert_overlays(*by_itk(tmp_path / "metal"), replace(metal, values=metal.values * 50_000 - 1000), atol=1.6)
 
 
@@ -272,6 +292,9 @@ def test_a_generated_volume_stays_labelled(tmp_path):
     assert pydicom.dcmread(tmp_path / "dicom" / "xct-00003.dcm").SeriesDescription == placed.GENERATED
     for name, member in (("a.zarr", ".zattrs"), ("a.stl", ""), ("a.ply", "")):
         assert placed.GENERATED.encode() in (xct.export(tmp_path / "run", tmp_path / name).path / member).read_bytes()
+    for name in ("a.nii", "a.tif", "dicom"):
+        path = xct.export(volumes.read(tmp_path / name), tmp_path / "again.nrrd", overwrite=True).path
+        assert volumes.read(path).notes == (placed.GENERATED,)
     saved_run(tmp_path / "measured")
     assert b"Generated" not in xct.export(tmp_path / "measured", tmp_path / "b.nii").path.read_bytes()
 

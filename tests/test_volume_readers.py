@@ -152,8 +152,7 @@ def test_tilted_and_uneven_slices_put_a_blob_in_its_place(tmp_path, tilt, table)
     np.testing.assert_allclose(volume.placement[:3, :3], turn, atol=1e-5)
     # Interpolating across 4 mm lowers the peak by up to (4 / 5)² / 8 = 8 %. A shift of 1 mm would cost 12 %.
     assert np.abs(volume.values - blob(points)).max() < (85 if len(table) < 12 else 15)
-    with dicom.opened(tmp_path) as planes:
-        assert len(planes.notes) == (tilt != 0) + (len(table) < 12)
+    assert len(volume.notes) == (tilt != 0) + (len(table) < 12)
 
 
 @pytest.mark.parametrize("tags", [{"SeriesInstanceUID": "1.2.4"}, {"AcquisitionNumber": 2}])

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from xct.api.export_source import Opened, Source, open_source
+from xct.api.export_source import ATTENUATION, HOUNSFIELD, Opened, Source, open_source
 from xct.errors import XctError
 from xct.exporters import formats, mesh, regrid
 from xct.io.placed import GENERATED, Planes
@@ -45,33 +45,36 @@ def _on_grid(opened: Opened, grid: Grid, gaussians: bool | None) -> Planes:
 
 
 def _holds_hounsfield(opened: Opened) -> bool:
-    if opened.record:
-        return False
     from xct.api.inputs import is_hounsfield
 
+    if opened.is_attenuation or opened.planes.description == HOUNSFIELD:
+        return not opened.is_attenuation
     sketch = opened.planes.sketch()
-    return "Hounsfield" in opened.planes.description or is_hounsfield(Volume(sketch, Grid(sketch.shape)))
+    return is_hounsfield(Volume(sketch, Grid(sketch.shape)))
 
 
-def _in_hounsfield(planes: Planes, opened: Opened, water: float | None) -> Planes:
+def _in_hounsfield(planes: Planes, opened: Opened, water: float | None, is_asked: bool) -> Planes:
+    """Values in an unknown unit are converted only if the user asked for it."""
     from xct.api.inputs import WATER
 
     if _holds_hounsfield(opened):
         if water is not None:
             raise XctError("The volume is in Hounsfield units already. Leave out --water.")
         return replace(_with(planes, "The values were Hounsfield units already."), is_hounsfield=True)
+    if not (is_asked or opened.is_attenuation):
+        return _with(planes, "Kept the values as they are. If they are attenuation in 1/mm, --hu converts them.")
     scale = np.float32(1000 / (water or WATER))
-    hint = "" if water else " --water gives your scanner's value."
+    hint = "" if water else " If your beam's differs, pass --water."
     converted = replace(planes, plane=lambda k: planes.plane(k) * scale - 1000, is_hounsfield=True)
     return _with(converted, f"Converted to Hounsfield units, with water at {water or WATER:g} /mm.{hint}")
 
 
 def _labelled(planes: Planes, opened: Opened) -> Planes:
     """Other text in the source's header may name a patient, and is left behind."""
-    if opened.record.get("generated") or GENERATED in opened.planes.description:
+    if opened.is_generated:
         return replace(_with(planes, GENERATED), description=GENERATED)
-    unit = "Hounsfield units" if planes.is_hounsfield else "Attenuation in 1/mm" if opened.record else "Exported"
-    return replace(planes, description=f"{unit}, by xct")
+    unit = HOUNSFIELD if planes.is_hounsfield else ATTENUATION if opened.is_attenuation else "Exported by xct"
+    return replace(planes, description=unit)
 
 
 def _counted(planes: Planes, progress: Progress, stage: str) -> Planes:
@@ -107,7 +110,7 @@ def export(
         size, voxel: Voxels along the longest axis, or the side of a cubic voxel in mm.
         region: Ranges along x, y and z, of the source's voxels or as shares: "40:200,25%:75%,:".
         gaussians: Whether to sample the run's Gaussians. None does at a new resolution, if they are its result.
-        hu: Whether to write Hounsfield units. None does for DICOM, or if `water` is given.
+        hu: Whether to write Hounsfield units. None does for a run as DICOM, or if `water` is given.
         water: Attenuation of water in 1/mm.
         level: The value at a mesh's surface, in the units written. None finds one.
     """
@@ -145,7 +148,7 @@ def export(
             else:
                 planes = _on_grid(opened, grid, gaussians)
                 if hu or (hu is None and (name == "dicom" or water)):
-                    planes = _in_hounsfield(planes, opened, water)
+                    planes = _in_hounsfield(planes, opened, water, is_asked=bool(hu or water))
                 planes = planes if kind.has_directions else regrid.upright(planes)
                 planes = _counted(_labelled(planes, opened), progress, name)
                 if kind.write:

@@ -12,20 +12,26 @@ from safetensors.numpy import load_file
 from xct import field, registry
 from xct import run as runs
 from xct.errors import XctError, reading
-from xct.io import nrrd, volumes
-from xct.io.placed import Planes
+from xct.io import volumes
+from xct.io.placed import GENERATED, Planes
 from xct.volume import Grid, Volume
 
 Source = str | Path | runs.Run | Volume
-_MODEL = "model.safetensors"
+ATTENUATION, HOUNSFIELD = "Attenuation in 1/mm, by xct", "Hounsfield units, by xct"
 
 
 @dataclass(frozen=True)
 class Opened:
-    """A volume. For a run, also its record, any Gaussians, and whether the volume was refined after them."""
+    """A volume, and what is known of it.
+
+    Attributes:
+        is_attenuation: Whether its values are known to be in 1/mm.
+        is_refined: Whether it was refined after the run's Gaussians, and so differs from them.
+    """
 
     planes: Planes
-    record: dict[str, Any]
+    is_attenuation: bool
+    is_generated: bool
     gaussians: field.Field | None = None
     is_refined: bool = False
 
@@ -33,29 +39,41 @@ class Opened:
 def _field(record: dict[str, Any], model: dict[str, np.ndarray]) -> field.Field | None:
     """A run whose plugin is not installed still has its volume."""
     spec = next((method.spec for method in registry.methods() if method.name == record["method"]), None)
-    return spec and field.of(spec, model)
+    return field.of(spec, model) if spec else None
+
+
+def _of_folder(folder: Path, planes: Planes, with_model: bool) -> Opened:
+    """The run's volume goes back on the run's grid, in whose frame the Gaussians are."""
+    record = runs.read_record(folder)
+    with reading(folder, "a run"):
+        grid, files = Grid(**record["grid"]), record.get("files") or [file.name for file in folder.iterdir()]
+        found = _field(record, load_file(folder / runs.MODEL)) if with_model and runs.MODEL in files else None
+    if grid.shape != planes.grid.shape:
+        raise XctError(f"{folder / 'volume.nrrd'} is not on the grid of its run. Export that file itself.")
+    planes = replace(planes, grid=grid, placement=planes.affine @ np.linalg.inv(grid.affine))
+    return Opened(planes, True, bool(record.get("generated")), found, "volume-gaussians.nrrd" in files)
+
+
+def _of_file(path: Path, planes: Planes) -> Opened:
+    """A file of a run is described by the run's record, and an earlier export by its header."""
+    record = runs.read_record(path.parent) if (path.parent / runs.RECORD).exists() else {}
+    record = record if path.name in record.get("files", ()) else {}
+    is_map = path.stem.removeprefix("volume-") in record.get("maps", ())
+    is_attenuation = planes.description == ATTENUATION or (bool(record) and not is_map)
+    return Opened(planes, is_attenuation, bool(record.get("generated")) or GENERATED in planes.description)
 
 
 @contextmanager
 def open_source(source: Source, with_model: bool) -> Iterator[Opened]:
     if isinstance(source, Volume):
-        yield Opened(Planes.of(source), {})
+        yield Opened(Planes.of(source), False, GENERATED in source.notes)
     elif isinstance(source, runs.Run):
         found = _field(source.record, source.model) if with_model else None
-        yield Opened(Planes.of(source.volume), source.record, found, "gaussians" in source.stages)
-    elif not isinstance(source, str | Path):
-        raise XctError(f"The input is a {type(source).__name__}. Give a path, an xct.Run or an xct.Volume.")
-    elif ((path := Path(source).expanduser()) / runs.RECORD).exists():
-        record = runs.read_record(path)
-        with nrrd.opened(path / "volume.nrrd") as planes:
-            with reading(path, "a run"):
-                grid, files = Grid(**record["grid"]), record.get("files") or [file.name for file in path.iterdir()]
-                found = _field(record, load_file(path / _MODEL)) if with_model and _MODEL in files else None
-            if grid.shape != planes.grid.shape:
-                raise XctError(f"{path / 'volume.nrrd'} is not on the grid of its run. Export that file itself.")
-            planes = replace(planes, grid=grid, placement=planes.affine @ np.linalg.inv(grid.affine))
-            yield Opened(planes, record, found, "volume-gaussians.nrrd" in files)
-    else:
-        record = runs.read_record(path.parent) if (path.parent / runs.RECORD).exists() else {}
+        is_generated = bool(source.record.get("generated"))
+        yield Opened(Planes.of(source.volume), True, is_generated, found, "gaussians" in source.stages)
+    elif isinstance(source, str | Path):
+        path = Path(source).expanduser()
         with volumes.opened(path / "volume.nrrd" if (path / "volume.nrrd").exists() else path) as planes:
-            yield Opened(planes, record if path.name in record.get("files", ()) else {})
+            yield _of_folder(path, planes, with_model) if (path / runs.RECORD).exists() else _of_file(path, planes)
+    else:
+        raise XctError(f"The input is a {type(source).__name__}. Give a path, an xct.Run or an xct.Volume.")

@@ -29,7 +29,9 @@ def command(
             "Gaussians of a --no-refine run.",
         ),
     ] = None,
-    hu: Annotated[bool | None, Option(help="Write Hounsfield units. Default: for DICOM, or with --water.")] = None,
+    hu: Annotated[
+        bool | None, Option(help="Write Hounsfield units. Default: for a run as DICOM, or with --water.")
+    ] = None,
     water: Annotated[float | None, Option(help="Attenuation of water in 1/mm (default: 0.02).")] = None,
     level: Annotated[float | None, Option(help="Value at a mesh's surface. Default: between air and matter.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier export.")] = False,

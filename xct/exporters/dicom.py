@@ -37,7 +37,7 @@ def _series(planes: Planes, directions: np.ndarray, low: float, high: float) -> 
 
     peak, now, spacing = max(-low, high), datetime.now(), planes.grid.spacing
     is_whole = planes.is_hounsfield and peak <= _LARGEST and high - low >= 1000
-    data = Dataset()
+    data: Any = Dataset()
     data.file_meta = FileMetaDataset()
     data.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
     data.update(dict.fromkeys(_EMPTY))

@@ -46,7 +46,8 @@ def _pieces(planes: Planes, level: float, clearance: float) -> Iterator[Piece]:
 
     images, affine = _heights(planes, level, clearance), planes.affine
     depth = int(np.clip(SLAB_VOXELS // (planes.grid.shape[0] * planes.grid.shape[1]), 1, 64))
-    slab, total, seam = [next(images)], 0, {}
+    slab, total = [next(images)], 0
+    seam: dict[tuple[float, ...], int] = {}  # the numbers of the vertices on the last slab's top plane
     for start in range(0, planes.grid.shape[2] + 1, depth):
         slab = [slab[-1], *islice(images, depth)]
         if not any(image.max() > 0 for image in slab):

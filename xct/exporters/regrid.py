@@ -6,26 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from xct.correct.frame import _box
+from xct.correct.frame import box
 from xct.errors import XctError
 from xct.field import Field
 from xct.io.placed import Planes, by_slabs
-from xct.settings.alignment import AlignSettings
 from xct.volume import Grid
 
 _LONGEST = 8192
 
 
-def _cropped(grid: Grid, region: str) -> Grid:
-    box = _box(AlignSettings(region=region), grid.shape)
-    if not all(span and span.stop <= count for span, count in zip(box, grid.shape, strict=True)):
-        raise XctError(f"--region {region} is empty or reaches outside the grid of {grid}. Choose one inside it.")
-    return grid.window(box)
-
-
 def target(grid: Grid, region: str | None, size: int | None, voxel: float | None) -> Grid:
     """The grid that the options ask for."""
-    grid = grid if region is None else _cropped(grid, region)
+    grid = grid if region is None else grid.window(box(region, grid))
     if size is not None and voxel is not None:
         raise XctError("--size and --voxel both set the resolution. Give one of them.")
     if size is not None:
@@ -65,7 +57,7 @@ def resampled(planes: Planes, grid: Grid) -> Planes:
     def flat(k: int) -> np.ndarray:
         return np.asfortranarray(along_x @ (along_y @ planes.plane(k).T).T)
 
-    def plane(k: int) -> np.ndarray:
+    def plane(k: int) -> Any:
         row = slice(*along_z.indptr[k : k + 2])
         return sum(share * flat(int(old)) for old, share in zip(along_z.indices[row], along_z.data[row], strict=True))
 
@@ -95,7 +87,9 @@ def upright(planes: Planes) -> Planes:
     if reversed_axes := [axis for axis, sign in zip("xyz", signs, strict=True) if sign < 0]:
         notes.append(f"Reversed {' and '.join(reversed_axes)}, as this format's axes cannot point backwards.")
     if (angle := np.degrees(np.arccos(np.clip((np.trace(turn * signs) - 1) / 2, -1, 1)))) > 0.1:
-        notes.append(f"This format holds no rotation, so viewers show the volume turned by {angle:.1f}°. NRRD does.")
+        notes.append(
+            f"This format holds no rotation, so viewers show the volume turned by {angle:.1f}°. NRRD keeps it."
+        )
     order = range(planes.grid.shape[2])[:: signs[2]]
     return replace(
         planes,

@@ -148,7 +148,7 @@ def _stacks(slices: list[Slice]) -> list[list[Slice]]:
             stack.append(one)
         else:
             stacks.append([one])
-    found = []
+    found: list[list[Slice]] = []
     for stack in (stack for stacks in groups.values() for stack in stacks):
         parts: dict[str, list[Slice]] = defaultdict(list)
         for one in stack:

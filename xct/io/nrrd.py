@@ -3,7 +3,6 @@
 import gzip
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -85,7 +84,7 @@ def read(path: Path) -> Volume:
 
 def write(path: Path, volume: Volume | Planes, description: str = "") -> None:
     """Uncompressed float32 with x fastest. pynrrd writes only whole arrays, so it just formats the fields."""
-    planes = replace(Planes.of(volume), description=description) if isinstance(volume, Volume) else volume
+    planes = Planes.of(volume) if isinstance(volume, Volume) else volume
     fields = {
         "type": "float",
         "dimension": 3,
@@ -97,7 +96,7 @@ def write(path: Path, volume: Volume | Planes, description: str = "") -> None:
         "encoding": "raw",
         "space units": '"mm" "mm" "mm"',
         "space origin": nrrd.format_vector(planes.affine[:3, 3]),
-        "content": planes.description,
+        "content": description or planes.description,
     }
     lines = [f"{key}: {value}" for key, value in fields.items() if value]
     with path.open("wb") as file:

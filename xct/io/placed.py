@@ -43,7 +43,8 @@ class Planes:
 
     @classmethod
     def of(cls, volume: Volume) -> "Planes":
-        return cls(by_slabs(lambda part: volume.values[..., part], volume.grid.shape), volume.grid, volume.placement)
+        label = GENERATED if GENERATED in volume.notes else ""
+        return cls(lambda k: volume.values[..., k], volume.grid, volume.placement, label)
 
     @property
     def affine(self) -> np.ndarray:
@@ -118,4 +119,5 @@ def loaded(path: Path, opened: AbstractContextManager[Planes]) -> Volume:
         values = np.empty(planes.grid.shape, np.float32, "F")
         for k in range(values.shape[2]):
             values[..., k] = planes.plane(k)
-        return Volume(values, planes.grid, planes.placement)
+        label = [GENERATED] if GENERATED in planes.description else []
+        return Volume(values, planes.grid, planes.placement, notes=(*planes.notes, *label))
