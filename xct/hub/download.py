@@ -5,7 +5,7 @@ from pathlib import Path
 
 from xct.errors import XctError
 from xct.hub.manifest import MANIFEST, Manifest, checksum
-from xct.hub.remote import Address, talking
+from xct.hub.remote import Address, is_online, talking
 
 
 def locate(text: str | Path) -> Path:
@@ -35,23 +35,12 @@ def _is_cached(address: Address) -> bool:
     return isinstance(try_to_load_from_cache(address.repo, MANIFEST, revision=address.revision), str)
 
 
-def _is_online(address: Address) -> bool:
-    """Whether the Hub answers. Asked once, because a download takes half a minute to conclude that it does not."""
-    from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
-
-    try:
-        get_hf_file_metadata(hf_hub_url(address.repo, MANIFEST, revision=address.revision))
-    except Exception as error:
-        return isinstance(error, errors.HfHubHTTPError)
-    return True
-
-
 def fetch(address: Address, extras: tuple[str, ...] = ()) -> tuple[Path, Manifest]:
     """A folder in the cache that has every file of the manifest, all of one commit, and those `extras` that exist."""
     from huggingface_hub import errors, hf_hub_download
 
     with talking(address, "download"):
-        offline = not _is_online(address)
+        offline = not is_online(f"{address.repo}/resolve/main/{MANIFEST}")
 
         def download(name: str, revision: str | None) -> Path:
             return Path(hf_hub_download(address.repo, name, revision=revision, local_files_only=offline))
@@ -62,17 +51,18 @@ def fetch(address: Address, extras: tuple[str, ...] = ()) -> tuple[Path, Manifes
             raise XctError(
                 f"{address} is not an xct model: it has no {MANIFEST}. `xct hub list` shows those that are."
             ) from None
-        try:
-            manifest = Manifest.read(folder, str(address))
-            for name, expected in manifest.files.items():
-                if checksum(path := download(name, folder.name)) != expected:
-                    _forget(path)
-                    raise XctError(
-                        f"{name} of {address} does not match its checksum, and was discarded. "
-                        "Run the command again; if that fails too, ask its owner to push it again."
-                    )
-        except errors.RemoteEntryNotFoundError:
-            raise XctError(f"{address} lacks its {name}. Ask its owner to push it again.") from None
+        manifest = Manifest.read(folder, str(address))
+        for name, expected in manifest.files.items():
+            try:
+                path = download(name, folder.name)
+            except errors.RemoteEntryNotFoundError:
+                raise XctError(f"{address} lacks its {name}. Ask its owner to push it again.") from None
+            if checksum(path) != expected:
+                _forget(path)
+                raise XctError(
+                    f"{name} of {address} does not match its checksum, and was discarded. "
+                    "Run the command again; if that fails too, ask its owner to push it again."
+                )
         for name in extras:
             with suppress(errors.EntryNotFoundError):
                 download(name, folder.name)

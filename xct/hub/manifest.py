@@ -10,7 +10,8 @@ from typing import Literal
 from xct.errors import XctError, check_format
 
 FORMAT_VERSION = 1
-MANIFEST, CARD, TAG = "xct.json", "README.md", "xct"
+MANIFEST, CARD = "xct.json", "README.md"
+TAG, METHOD_TAG = "xct", "xct-method-"  # by which the Hub lists repositories
 Kind = Literal["model", "reconstruction"]
 KINDS: tuple[Kind, ...] = ("model", "reconstruction")
 # Plain data in the top folder. No name in a manifest can bring code, a pickle or a path elsewhere.

@@ -34,6 +34,19 @@ class Address:
         raise XctError(f"{text!r} is not the name of a Hub repository. Write it as owner/name, such as lab/chest.")
 
 
+def is_online(path: str = "api/models?limit=1") -> bool:
+    """Whether the Hub answers at all. It is asked once, as the client retries for half a minute before it gives up."""
+    from huggingface_hub import constants, get_session
+
+    try:
+        get_session().head(
+            f"{constants.ENDPOINT}/{path}", timeout=constants.HF_HUB_ETAG_TIMEOUT, follow_redirects=False
+        )
+    except Exception:
+        return False
+    return True
+
+
 def cause(error: BaseException) -> str:
     """The Hub's own words if it gave any, on one line."""
     text = getattr(error, "server_message", None) or str(error) or type(error).__name__
