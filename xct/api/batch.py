@@ -1,0 +1,138 @@
+"""Reconstruct many scans, each into a folder of its own."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from xct import ranks, run
+from xct.api import ledger
+from xct.api.recon import recon, resolve
+from xct.errors import XctError
+from xct.io.whole import check_writable, spare_input
+from xct.progress import Progress, on_interrupt
+
+SCANS = "Scans"  # the stage of `Progress` that counts them
+Status = Literal["done", "skipped", "failed", "interrupted", "not started"]
+
+
+@dataclass
+class Outcome:
+    """What became of one scan. `message` says why it failed; "skipped" means that it was finished before."""
+
+    source: str
+    folder: Path
+    status: Status = "not started"
+    message: str = ""
+    scores: dict[str, float] = field(default_factory=dict)
+    seconds: float | None = None
+    rank: int | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self) | {"folder": str(self.folder)}
+
+    @classmethod
+    def from_json(cls, table: dict[str, Any]) -> "Outcome":
+        return cls(**table | {"folder": Path(table["folder"])})
+
+
+def recon_many(
+    method: str | None,
+    sources: Iterable[str | Path],
+    *,
+    output: str | Path,
+    overwrite: bool = False,
+    recipe: str | Path | None = None,
+    progress: Progress | None = None,
+    device: str = "auto",
+    **settings: Any,
+) -> list[Outcome]:
+    """Reconstruct each scan into a sub-folder of `output`, skipping those that an earlier call finished.
+
+    A scan that fails does not stop the others: check each `status`. Ctrl-C stops them all. Ranks that were launched
+    together each take a share, and each gets every outcome. The other arguments are those of `xct.recon`.
+
+    Args:
+        sources: Paths of scans or volumes, or names of phantoms.
+        overwrite: Reconstruct every scan again, replacing what is there.
+    """
+    names, folder, progress = _names(sources), Path(output).expanduser(), progress or Progress()
+    request = resolve(method, recipe, settings)
+    place = str(ranks.join(device if request.spec.cuda or device != "auto" else "cpu"))
+    asked = ledger.request(request.name, request.scan_settings, request.settings, folder)
+    ranks.agree([names, str(folder), asked["method"], asked["scan"], asked["settings"]], "their scans or settings")
+    # One rank looks, and before any writes, so that all deal from the same list.
+    planned = ranks.on_first(lambda: [outcome.as_json() for outcome in _plan(names, folder, asked, overwrite)])
+    outcomes = [Outcome.from_json(table) for table in planned]
+    waiting = [index for index, outcome in enumerate(outcomes) if outcome.status == "not started"]
+    mine = waiting[ranks.rank() :: ranks.size()]
+    for outcome in outcomes:
+        if outcome.status == "failed":
+            progress.note(f"{outcome.source} failed: {outcome.message}")
+
+    def reconstruct(outcome: Outcome) -> None:
+        stamp = ledger.stamp(outcome.source, folder)
+        made = recon(method, outcome.source, recipe=recipe, progress=progress, device=place, together=False, **settings)
+        made.record["batch"] = stamp | asked
+        with on_interrupt(progress.stop):
+            _keep(made, outcome, overwrite)
+
+    try:
+        for step in progress.steps(SCANS, len(mine)):
+            outcome, started = outcomes[mine[step]], time.perf_counter()
+            progress.note(f"{outcome.source} ({step + 1} of {len(mine)})")
+            outcome.status, outcome.rank = "interrupted", ranks.rank()
+            try:
+                reconstruct(outcome)
+            except Exception as error:
+                outcome.status, outcome.message = "failed", _explained(error)
+                progress.note(f"{outcome.source} failed: {outcome.message}")
+            outcome.seconds = time.perf_counter() - started
+    except KeyboardInterrupt:
+        progress.stop()
+    for share in ranks.gather([(index, outcomes[index].as_json()) for index in mine]):
+        for index, table in share:
+            outcomes[index] = Outcome.from_json(table)
+    return outcomes
+
+
+def _names(sources: Iterable[str | Path]) -> list[str]:
+    """Each input once, however often and by whichever path it was named."""
+    given = [sources] if isinstance(sources, str | Path) else list(sources)
+    if not given or not all(isinstance(source, str | Path) for source in given):
+        raise XctError("A batch takes one or more paths. Give some; for scans in memory, call xct.recon on each.")
+    unique: dict[Path, str] = {}
+    for source in given:
+        unique.setdefault(ledger.located(str(source)), str(source))
+    return list(unique.values())
+
+
+def _plan(names: list[str], output: Path, asked: dict[str, Any], overwrite: bool) -> list[Outcome]:
+    check_writable(output, 0)
+    outcomes = [Outcome(name, folder) for name, folder in zip(names, ledger.folders(names, output), strict=True)]
+    for outcome in outcomes:
+        try:
+            spare_input(outcome.source, run.files_in(outcome.folder))
+            if not overwrite and (record := ledger.finished(outcome.source, outcome.folder, output, asked)):
+                outcome.status, outcome.scores = "skipped", record["scores"]
+        except (XctError, OSError) as error:
+            outcome.status, outcome.message = "failed", _explained(error)
+    return outcomes
+
+
+def _keep(made: run.Run, outcome: Outcome, overwrite: bool) -> None:
+    """A run that was cut short goes beside its folder, which stays free for a rerun. So does one that is too late."""
+    if made.interrupted:
+        outcome.folder = run.fresh_folder(outcome.folder.with_name(f"{outcome.folder.name}-interrupted"))
+    elif not overwrite and run.files_in(outcome.folder):
+        outcome.folder = run.fresh_folder(outcome.folder)
+    made.save(outcome.folder, overwrite)
+    outcome.status, outcome.scores = "interrupted" if made.interrupted else "done", made.scores
+
+
+def _explained(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "The machine ran out of memory. Choose a coarser grid with --size, or fewer --views."
+    text = " ".join(str(error).split())
+    return text if isinstance(error, XctError) else f"{type(error).__name__}: {text}"

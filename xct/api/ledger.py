@@ -1,0 +1,100 @@
+"""A batch's books: which sub-folder is a scan's, and whether the run in it is the one that is asked for.
+
+They are kept under "batch" in each `run.json`. Paths there are relative, so a project may be moved whole.
+"""
+
+import hashlib
+import json
+import os
+import re
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from xct import run
+from xct.errors import XctError
+from xct.hub import scrub
+from xct.method import Settings
+
+
+def located(source: str) -> Path:
+    """Where an input is. A phantom's name stays as it is."""
+    is_phantom = source.partition(":")[0] == "phantom" and not os.path.exists(source)
+    return Path(source) if is_phantom else Path(os.path.realpath(os.path.expanduser(source)))
+
+
+def _seen_from(output: Path, source: str) -> str:
+    path = located(source)
+    return os.path.relpath(path, output.resolve()) if path.is_absolute() else source
+
+
+def _state(path: Path, output: Path) -> str:
+    """A digest of the names, sizes and times of a file, or of a folder's files. Reading them would take too long."""
+    ours = output.resolve()
+    files = [path] if path.is_file() else sorted(file for file in path.rglob("[!.]*") if file.is_file())
+    if path in ours.parents:
+        files = [file for file in files if ours not in file.parents]
+    facts = [(str(file.relative_to(path)), file.stat().st_size, file.stat().st_mtime_ns // 10**6) for file in files]
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
+
+
+def stamp(source: str, output: Path) -> dict[str, str]:
+    """What tells this input from another, and from itself once changed."""
+    return {"input": _seen_from(output, source), "state": _state(located(source), output)}
+
+
+def request(method: str, scan: Settings, settings: Settings, output: Path) -> dict[str, Any]:
+    """What is asked of every scan, with the state of any file that a setting names, such as a model."""
+    parts = {"scan": scan, "settings": settings}
+    tables = {name: part.model_dump(mode="json", exclude_defaults=True) for name, part in parts.items()}
+    known = scrub.known_to(type(scan), type(settings))
+    texts = [(key, text) for table in tables.values() for key, text in table.items() if isinstance(text, str)]
+    named = {key: located(text) for key, text in texts if text and not known(text)}
+    files = {key: _state(path, output) for key, path in named.items() if os.path.exists(path)}
+    return {"method": method, **tables, "files": files}
+
+
+def finished(source: str, folder: Path, output: Path, asked: dict[str, Any]) -> dict[str, Any] | None:
+    """The record of the run that was asked for, or None if the folder is free. Raises if it holds anything else."""
+    if not (present := run.files_in(folder)):
+        return None
+    record = run.read_record(folder) if (folder / run.RECORD).exists() else {}
+    books, now = record.get("batch", {}), stamp(source, output)
+    faults = {
+        f"{present[0].name} of no finished run": not record,
+        "an interrupted run": record.get("interrupted"),
+        "a run that no batch made": not books,
+        "a run of another input": books.get("input") != now["input"],
+        "a run made before this input was changed or moved": books.get("state") != now["state"],
+        "a run made with other settings": any(books.get(key) != value for key, value in asked.items()),
+        "a run that has lost its volume": not (folder / "volume.nrrd").exists(),
+    }
+    if fault := next((text for text, found in faults.items() if found), None):
+        raise XctError(f"{folder} holds {fault}. Remove it, choose another -o, or pass --overwrite to redo every scan.")
+    return record
+
+
+def _candidates(source: str) -> list[str]:
+    """Names for an input's folder, shortest first: for a/b/scan.npz, scan, b-scan, a-b-scan and scan-npz."""
+    path = Path(os.path.abspath(os.path.expanduser(source))) if located(source).is_absolute() else Path(source)
+    stem = path.name if os.path.isdir(path) else Path(re.sub(r"\.gz$", "", path.name, flags=re.IGNORECASE)).stem
+    above = path.parts[1:-1]
+    names = ["-".join([*above[len(above) - depth :], stem]) for depth in range(min(len(above), 3) + 1)]
+    names += [path.name.replace(".", "-"), f"{stem}-{hashlib.sha256(os.fsencode(path)).hexdigest()[:8]}"]
+    return list(dict.fromkeys(name.replace(":", "-").lstrip(".")[-120:] or "scan" for name in names))
+
+
+def folders(sources: list[str], output: Path) -> list[Path]:
+    """A sub-folder for each input: the one that it had before, or else the shortest name that is its alone."""
+    owners = {}
+    for folder in sorted(path.parent for path in output.glob(f"*/{run.RECORD}")):
+        with suppress(XctError, KeyError):
+            if not (record := run.read_record(folder))["interrupted"]:
+                owners[folder.name] = record["batch"]["input"]
+    earlier = {source: name for name, source in reversed(owners.items())}
+    choices = [_candidates(source) for source in sources]
+    # Some file systems do not tell capitals from small letters.
+    claims = Counter(name.casefold() for names in (*choices, owners) for name in names)
+    fresh = [next((name for name in names if claims[name.casefold()] == 1), names[-1]) for names in choices]
+    return [output / earlier.get(_seen_from(output, source), name) for source, name in zip(sources, fresh, strict=True)]
