@@ -80,6 +80,12 @@ def test_fit_is_adamw_with_warmup_decay_clipping_and_an_average():
     assert curves["loss"] == pytest.approx(torch.stack(losses).view(2, 3).mean(1).tolist())
 
 
+@pytest.mark.parametrize(("decay", "rates"), [("step", [4, 4, 4, 4, 2, 2, 2, 2]), ("linear", [4] * 5 + [3.5, 3, 2.5])])
+def test_the_rate_can_fall_in_a_step_or_a_line(decay, rates):
+    schedule = Schedule(steps=8, learning_rate=4, final_rate=0.5, decay=decay)
+    assert [loops.rate_at(step, schedule) for step in range(8)] == rates
+
+
 def test_accumulated_passes_add_up_to_the_batch():
     tasks = [Line(), Line()]
     for task, passes in zip(tasks, (1, 3), strict=True):
@@ -108,7 +114,8 @@ def test_the_adaptive_weight_is_the_ratio_of_the_gradients_at_the_last_weight(la
     output = layer(features)
     losses = output.square().mean(), output.sin().sum()
     first, second = (torch.autograd.grad(loss, layer.weight, retain_graph=True)[0].norm() for loss in losses)
-    assert_close(adaptive_weight(Step(0, 0, 2, 0, CPU), layer, features, output, *losses), first / (second + 1e-4))
+    pulls = [torch.autograd.grad(loss, output, retain_graph=True)[0] for loss in losses]
+    assert_close(adaptive_weight(Step(0, 0, 2, 0, CPU), layer, features, *pulls), first / (second + 1e-4))
 
 
 def test_the_folder_keeps_what_may_be_shared_apart(toy):

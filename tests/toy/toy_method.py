@@ -71,7 +71,8 @@ class Coding(Task):
         features = features + self.network.seldom(features) if step.number % 3 == 1 else features
         self.made = made = self.network.last(features)
         main, fooling = F.mse_loss(made, self.real), -self.critic(made).mean()
-        weight = adaptive_weight(step, self.network.last, features, made, main, fooling) / 10
+        pulls = [torch.autograd.grad(loss, made, retain_graph=True)[0] for loss in (main, fooling)]
+        weight = adaptive_weight(step, self.network.last, features, *pulls) / 10
         step.log(weight=weight)
         return fault("coder", step, main + weight * fooling)
 

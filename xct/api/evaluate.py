@@ -34,7 +34,7 @@ def eval(
         options: For a model: `output`, `overwrite`, `save`, `device`, `progress` and the method's own settings.
     """
     if names_model(volume):
-        return assess(str(volume), reference, **options, **({} if peak is None else {"peak": peak}))
+        return assess(str(volume), reference, **options | {"peak": peak})
     if options:
         raise XctError(f"{next(iter(options))} applies to a trained model, and {inputs.label(volume)} is not one.")
     if reference is None:

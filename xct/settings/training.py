@@ -16,7 +16,10 @@ class Schedule(Settings):
     batch: int = Field(8, ge=1, description="Cases in each update, over all ranks.")
     learning_rate: float = Field(2e-4, gt=0, description="The rate after the warm-up.")
     warmup: int = Field(0, ge=0, description="Steps over which the rate rises from 0.")
-    final_rate: float = Field(1, ge=0, le=1, description="Share of the rate left at the end of a cosine decay.")
+    final_rate: float = Field(1, ge=0, le=1, description="Share of the rate that is left at the end.")
+    decay: Literal["cosine", "step", "linear"] = Field(
+        "cosine", description="How it falls: along a cosine, at once half way, or in a line over the second half."
+    )
     beta1: float = Field(0.9, ge=0, lt=1, description="Decay of Adam's mean gradient.")
     beta2: float = Field(0.999, ge=0, lt=1, description="Decay of Adam's mean squared gradient.")
     epsilon: float = Field(1e-8, gt=0, description="Added to Adam's divisor.")

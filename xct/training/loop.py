@@ -24,8 +24,9 @@ SAVE_SECONDS = 300  # the most work that a kill can cost, where validations are 
 def rate_at(step: int, schedule: Schedule) -> float:
     if step < schedule.warmup:
         return schedule.learning_rate * (step + 1) / schedule.warmup
-    cosine = (1 + math.cos(math.pi * (step - schedule.warmup) / (schedule.steps - schedule.warmup))) / 2
-    return schedule.learning_rate * (schedule.final_rate + (1 - schedule.final_rate) * cosine)
+    gone = (step - schedule.warmup) / (schedule.steps - schedule.warmup)
+    left = {"cosine": (1 + math.cos(math.pi * gone)) / 2, "step": float(gone < 0.5), "linear": min(1, 2 - 2 * gone)}
+    return schedule.learning_rate * (schedule.final_rate + (1 - schedule.final_rate) * left[schedule.decay])
 
 
 class Loop:
@@ -40,7 +41,7 @@ class Loop:
         self, task: Task, schedule: Schedule, setup: Setup, seed: int, state: dict[str, Tensor] | None = None
     ) -> None:
         self.task, self.schedule, self.setup, self.seed = task, schedule, setup, seed
-        self.done, self.skipped = state["steps"].tolist() if state else (0, 0)
+        self.done, self.skipped = map(int, state["steps"] if state else (0, 0))
         self._failures, self._saved = 0, 0.0
         self._figures: dict[str, list[Tensor]] = defaultdict(list)
         self.average = copy.deepcopy(task.network).requires_grad_(False).to(setup.device).eval()

@@ -52,7 +52,8 @@ def check_settings(spec: TrainingSpec, model: Model, settings: Settings, kept: l
 
 
 def check_data(model: Model, record: Mapping[str, Any], config: Mapping[str, Any], fingerprint: str) -> None:
-    if record.get("fingerprint", fingerprint) != fingerprint or model.config != config:
+    """By the fingerprint or, where none is known, by what the method derived from the data."""
+    if record["fingerprint"] != fingerprint if record.get("fingerprint") else model.config != config:
         raise XctError(f"{model.folder} was trained on other data. Give the same DATA, {_AFRESH} to start again.")
 
 

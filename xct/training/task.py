@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from PIL.Image import Image
 from torch import Tensor, nn
+from torch.nn import grad
 
 from xct.model import Model
 from xct.progress import Progress
@@ -71,23 +72,20 @@ class Trainer:
         raise NotImplementedError
 
 
-def adaptive_weight(
-    step: Step, layer: nn.Module, features: Tensor, output: Tensor, main: Tensor, adversarial: Tensor
-) -> Tensor:
+def adaptive_weight(step: Step, layer: nn.Module, features: Tensor, main: Tensor, adversarial: Tensor) -> Tensor:
     """‖∇main‖ / ‖∇adversarial‖ at the weight of a network's last convolution, over the cases of all ranks.
 
     It never reads the weight, which ZeRO may have split among the ranks.
 
     Args:
-        features, output: What went into that `layer` and what came out, [case, channel, ...].
-        main, adversarial: Two losses made from `output`.
+        features: The input of that `layer`, [case, channel, ...].
+        main, adversarial: The gradients of the two losses at its output.
     """
     conv: Any = layer
-    weight_gradient = getattr(nn.grad, f"conv{features.ndim - 2}d_weight")
+    weight_gradient = getattr(grad, f"conv{features.ndim - 2}d_weight")
     shape = (conv.out_channels, conv.in_channels // conv.groups, *conv.kernel_size)
     layout = (conv.stride, conv.padding, conv.dilation, conv.groups)
     with torch.no_grad(), torch.autocast(features.device.type, enabled=False):
-        gradients = [torch.autograd.grad(loss, output, retain_graph=True)[0] for loss in (main, adversarial)]
-        pulls = [weight_gradient(features.float(), shape, at.float(), *layout) for at in gradients]
+        pulls = [weight_gradient(features.float(), shape, at.float(), *layout) for at in (main, adversarial)]
         norms = step.mean(torch.stack(pulls)).flatten(1).norm(dim=1)
     return norms[0] / (norms[1] + 1e-4)
