@@ -104,3 +104,8 @@ class Dataset:
     preparation: Preparation
     fingerprint: str
     notes: tuple[str, ...]
+
+    @property
+    def digest(self) -> int:
+        """The fingerprint as a number, which unlike text is kept when a model is shared."""
+        return int(self.fingerprint[:12], 16)

@@ -1,0 +1,24 @@
+"""The part of a trainer that reads DATA."""
+
+from typing import Any
+
+from xct.datasets.loading import load
+from xct.learned.settings import LIMITS
+from xct.progress import Progress
+from xct.training import Trainer
+
+
+class CaseTrainer(Trainer):
+    """For settings that have a `DataSettings` named `data`. A subclass adds `task`."""
+
+    limits = LIMITS
+
+    def __init__(self, data: str | None, settings: Any, progress: Progress) -> None:
+        super().__init__(data, settings, progress)
+        self.cases = load(data, settings.data, progress)
+        self.fingerprint = self.cases.fingerprint
+        # The digest travels with the model, so that `xct eval` can tell whether it has the same training cases.
+        self.config = {
+            "preparation": self.cases.preparation.model_dump(mode="json"),
+            "cases_digest": self.cases.digest,
+        }
