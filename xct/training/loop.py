@@ -147,6 +147,7 @@ class Loop:
             for gradient, part in zip(gradients, mean.split([each.numel() for each in gradients]), strict=True):
                 gradient.copy_(part.view(gradient.shape))
 
+    @torch.no_grad()
     def _blend(self, decay: float) -> None:
         """Move the copy's weights towards the network's. Buffers, such as a codebook, are copied as they are."""
         weights, buffers = self.engine.weights(), dict(self.task.network.named_buffers())
