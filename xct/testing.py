@@ -208,7 +208,7 @@ def its_model_can_be_shared(trial: Trial) -> None:
     if trial.spec.field:
         _require(rebuilt_from(run, trial.spec), "The field, sampled on the grid, is none of the run's volumes.")
     with trial.saved() as folder:
-        hub.push(folder, "owner/name", volume=not run.model, dry_run=True)
+        hub.push(folder, "owner/name", volume=None if run.model else True, dry_run=True)
 
 
 CHECKS: tuple[Callable[[Trial], None], ...] = (

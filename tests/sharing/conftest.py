@@ -41,7 +41,7 @@ class Repo:
 
 
 class Hub(ThreadingHTTPServer):
-    """`fault` is None, "down", "cut" or "flip" (of downloaded weights), or "full" (for uploads)."""
+    """`fault` is None, "down", "mirror" (no error codes), "cut" or "flip" (of downloads), or "full" (for uploads)."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -87,7 +87,7 @@ class Handler(BaseHTTPRequestHandler):
             else:
                 raise Refusal(404)
         except Refusal as refusal:
-            reply = refusal.reply
+            reply = (refusal.reply[0], b"", {}) if self.server.fault == "mirror" else refusal.reply
         status, content, headers = reply if isinstance(reply, tuple) else (200, reply, {})
         content = content if isinstance(content, bytes) else json.dumps(content).encode()
         self.send_response(status)

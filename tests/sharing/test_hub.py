@@ -102,7 +102,7 @@ def test_the_card_has_scores_and_limits(model):
 
 def test_nothing_of_the_patient_or_the_machine_leaves(hub, model, made, tmp_path):
     pushed = xct.hub.push(model, "lab/toy")
-    xct.hub.push(made.folder, "lab/run", volume=True)
+    xct.hub.push(made.folder, "lab/run")
     assert PATIENT.encode() in (made.folder / "run.json").read_bytes()
     for secret in (PATIENT, str(tmp_path.parent), hub.token, "PNG", "<html"):
         assert secret.encode() not in hub.heard
@@ -133,8 +133,8 @@ def test_no_text_but_a_models_own_survives_at_any_depth():
         assert (kept == table) == (not withheld) == (PATIENT not in repr(table))
 
 
-def test_a_pulled_reconstruction_is_a_run_of_its_gaussians(hub, made):
-    pushed = xct.hub.push(made.folder, "lab/run")
+def test_gaussians_alone_give_their_own_volume_and_scores(hub, made):
+    pushed = xct.hub.push(made.folder, "lab/run", volume=False)
     assert set(pushed.files) == RUN_FILES
     folder = xct.hub.pull("lab/run")
     run, source = xct.Run.load(folder), made.record["input"]
@@ -147,17 +147,18 @@ def test_a_pulled_reconstruction_is_a_run_of_its_gaussians(hub, made):
     assert run.scores != made.scores
     assert xct.info(folder)["input"] == f"lab/run@{pushed.revision}"
     assert np.array_equal(xct.recon(None, source, recipe=folder).volume.values, made.volume.values)
-    assert xct.hub.push(folder, "lab/again").files["model.safetensors"] == pushed.files["model.safetensors"]
+    assert set(xct.hub.push(folder, "lab/again").files) == RUN_FILES
 
 
-def test_the_finished_volume_goes_only_when_asked_and_revisions_stay(hub, made):
-    first = xct.hub.push(made.folder, "lab/run", volume=True)
+def test_a_reconstruction_comes_back_identical_from_any_revision(hub, made):
+    first = xct.hub.push(made.folder, "lab/run")
+    assert set(first.files) == RUN_FILES | {"volume.safetensors"}
     hub.repos["lab/run"].commit(hub.repos["lab/run"].files | {"by-hand.json": b"{}"})
-    xct.hub.push(made.folder, "lab/run")
+    xct.hub.push(made.folder, "lab/run", volume=False)
     assert set(hub.repos["lab/run"].files) == RUN_FILES | {".gitattributes", "by-hand.json"}
     run = xct.Run.load(xct.hub.pull(f"lab/run@{first.revision}", "old"))
     assert np.array_equal(run.volume.values, made.volume.values)
-    assert run.scores == made.scores
+    assert (run.scores, list(run.stages)) == (made.scores, ["gaussians"])
 
     xct.recon("fdk", size=16, output="plain")
     with pytest.raises(XctError, match="--volume"):
@@ -264,8 +265,9 @@ def test_a_repository_that_cannot_be_used_says_why(hub, model, tmp_path, file, o
 
 def test_only_listed_data_is_fetched(hub, model):
     hub.add("lab/resnet", {"model.safetensors": b"weights", "config.json": b"{}"})
-    with pytest.raises(XctError, match="lab/resnet is not an xct model"):
-        xct.hub.locate("lab/resnet")
+    for hub.fault in ("mirror", None):
+        with pytest.raises(XctError, match="lab/resnet is not an xct model"):
+            xct.hub.locate("lab/resnet")
     xct.hub.push(model, "lab/toy")
     hub.repos["lab/toy"].commit(hub.repos["lab/toy"].files | {"model.py": b"", "net.pkl": b""})
     assert set(os.listdir(xct.hub.pull("lab/toy"))) == MODEL_FILES

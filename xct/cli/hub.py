@@ -19,7 +19,9 @@ def push(
     repo: Annotated[str, Argument(metavar="OWNER/NAME", help="The repository. It is created if need be.")],
     public: Annotated[bool, Option("--public", help="Let anyone download it.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the files and the card, and send nothing.")] = False,
-    volume: Annotated[bool, Option("--volume", help="Send a run's finished volume beside its model.")] = False,
+    volume: Annotated[
+        bool | None, Option(help="Send a run's volume beside its model (default: unless the model gives it back).")
+    ] = None,
     license: Annotated[str | None, Option(help="The Hub's name of a licence, such as cc-by-4.0.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Push to a repository whose files are not xct's.")] = False,
     as_json: options.Json = False,

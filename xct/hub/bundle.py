@@ -35,7 +35,7 @@ class Bundle:
         self.stage = stage
         self.withheld: list[str] = []
 
-    def add(self, folder: Path, volume: bool) -> Facts:
+    def add(self, folder: Path, volume: bool | None) -> Facts:
         if (folder / models.DESCRIPTION).exists():
             if volume:
                 raise XctError(f"{folder} is a trained model, which has no volume. Leave out --volume.")
@@ -71,33 +71,31 @@ class Bundle:
         unfinished = [f"The {name} stage has not finished." for name in spec.training.stages if name not in finished]
         return Facts("model", method, spec.summary, about, shared.scores, [*unfinished, *shared.limits, *spec.limits])
 
-    def _add_run(self, folder: Path, with_volume: bool) -> Facts:
+    def _add_run(self, folder: Path, with_volume: bool | None) -> Facts:
         found = run.Run.load(folder)
         method, spec = registry.find(found.record["method"])
         if not (found.model or with_volume):
             raise XctError(f"{folder} has no model: {method} makes only a volume. Pass --volume to share that.")
         about = [f"It has {found.volume.grid}, from {found.record['views']} views."]
         limits = ["The run was stopped early."] if found.interrupted else []
-        if with_volume or not spec.field:
+        source, extra = rebuilt_from(found, spec), {}
+        if with_volume or (with_volume is None and source != method):
             save_file({"values": found.volume.values}, self.stage / VOLUME, _metadata(method))
-        elif (source := rebuilt_from(found, spec)) != method:
+            extra = {"model_stage": source} if source in found.stages else {}
+        elif source is None:
+            raise XctError(f"The model in {folder} does not give a volume back. Leave out --no-volume.")
+        elif source != method:
             others = dict(found.record["other_scores"])
-            scores = {
-                "scores": others.pop(source or "", {}),
-                "other_scores": {"finished volume": found.scores, **others},
-            }
+            scores = {"scores": others.pop(source, {}), "other_scores": {"finished volume": found.scores, **others}}
             found = replace(found, record=found.record | scores)
-            limits.append(
-                "A pull rebuilds the volume from the model. The run's finished volume differs, and is absent."
-            )
-            self.withheld.append("volume.nrrd, which the model does not give back exactly; --volume sends it")
+            limits.append("A pull samples the volume from the model. The run's finished volume differs, and is absent.")
         if found.model:
             self._copy_tensors(folder / run.MODEL, method)
         if found.geometry is not None:
             self._copy_tensors(folder / run.GEOMETRY, method)
         self._copy_recipe(folder, method, spec.settings)
 
-        record = _shared_record(found.record) | {"method": method, "placement": found.volume.placement.tolist()}
+        record = _shared_record(found.record) | extra | {"method": method, "placement": found.volume.placement.tolist()}
         (self.stage / run.RECORD).write_text(json.dumps(record, indent=2) + "\n")
         self.withheld.append("run.json: the input's name, the notes and all other text")
         rows = {"this volume": record["scores"], **record["other_scores"]}

@@ -10,11 +10,10 @@ from huggingface_hub import ModelCardData
 from xct.hub.manifest import METHOD_TAG, TAG, Kind
 
 _NOT_MEDICAL = "It is for research. xct is not a medical device, and nothing here was validated for diagnosis."
-_LIMITS = {
-    "model": "What the views do not show is filled in from the training data. It can look right and be wrong, "
-    "above all on objects or scanners unlike those.",
-    "reconstruction": "It depicts one object. Detail that the views did not hold is missing from it.",
-}
+_LEARNED = (
+    "What the views do not show is filled in from the training data. It can look right and be wrong, "
+    "above all on objects or scanners unlike those."
+)
 _USES = {
     "model": "xct recon {method} INPUT --model {repo}",
     "reconstruction": "xct hub pull {repo} -o run\nxct info run",
@@ -53,7 +52,7 @@ def _table(scores: Mapping[str, Mapping[str, float | None]]) -> str:
 def write(facts: Facts, repo: str, license: str | None) -> str:
     tags = [TAG, f"{TAG}-{facts.kind}", METHOD_TAG + facts.method, "computed-tomography"]
     header = ModelCardData(library_name=TAG, license=license, tags=tags)
-    limits = dict.fromkeys([*facts.limits, _LIMITS[facts.kind], _NOT_MEDICAL])
+    limits = dict.fromkeys([*facts.limits, *[_LEARNED] * (facts.kind == "model"), _NOT_MEDICAL])
     parts = [
         f"---\n{header.to_yaml()}\n---",
         f"# {_text(repo)}",

@@ -37,26 +37,17 @@ def _is_cached(address: Address) -> bool:
 
 def fetch(address: Address, extras: tuple[str, ...] = ()) -> tuple[Path, Manifest]:
     """A folder in the cache that has every file of the manifest, all of one commit, and those `extras` that exist."""
-    from huggingface_hub import errors, hf_hub_download
+    from huggingface_hub import errors
 
     with talking(address, "download"):
         offline = not is_online(f"{address.repo}/resolve/main/{MANIFEST}")
-
-        def download(name: str, revision: str | None) -> Path:
-            return Path(hf_hub_download(address.repo, name, revision=revision, local_files_only=offline))
-
-        try:
-            folder = download(MANIFEST, address.revision).parent
-        except errors.RemoteEntryNotFoundError:
-            raise XctError(
-                f"{address} is not an xct model: it has no {MANIFEST}. `xct hub list` shows those that are."
-            ) from None
+        if (first := _download(address.repo, MANIFEST, address.revision, offline)) is None:
+            raise XctError(f"{address} is not an xct model: it has no {MANIFEST}. `xct hub list` shows those that are.")
+        folder, commit = first.parent, first.parent.name
         manifest = Manifest.read(folder, str(address))
         for name, expected in manifest.files.items():
-            try:
-                path = download(name, folder.name)
-            except errors.RemoteEntryNotFoundError:
-                raise XctError(f"{address} lacks its {name}. Ask its owner to push it again.") from None
+            if (path := _download(address.repo, name, commit, offline)) is None:
+                raise XctError(f"{address} lacks its {name}. Ask its owner to push it again.")
             if checksum(path) != expected:
                 _forget(path)
                 raise XctError(
@@ -64,9 +55,26 @@ def fetch(address: Address, extras: tuple[str, ...] = ()) -> tuple[Path, Manifes
                     "Run the command again; if that fails too, ask its owner to push it again."
                 )
         for name in extras:
-            with suppress(errors.EntryNotFoundError):
-                download(name, folder.name)
+            with suppress(errors.LocalEntryNotFoundError):
+                _download(address.repo, name, commit, offline)
     return folder, manifest
+
+
+def _download(repo: str, name: str, revision: str | None, offline: bool) -> Path | None:
+    """A file's place in the cache, or None if the Hub says that there is no such file."""
+    from huggingface_hub import errors, hf_hub_download
+
+    try:
+        return Path(hf_hub_download(repo, name, revision=revision, local_files_only=offline))
+    except errors.RemoteEntryNotFoundError:
+        return None
+    except errors.LocalEntryNotFoundError as error:
+        # The client takes any answer that lacks the Hub's own error code for a lost connection. Mirrors give those.
+        if not isinstance(answer := error.__cause__, errors.HfHubHTTPError):
+            raise
+        if answer.response.status_code == 404:
+            return None
+        raise answer from None
 
 
 def _forget(path: Path) -> None:

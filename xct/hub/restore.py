@@ -1,7 +1,9 @@
 """Turns a download back into a model's folder or a run's."""
 
 import filecmp
+import re
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -60,12 +62,14 @@ def _rebuilt(cached: Path, manifest: Manifest, origin: str) -> run.Run:
         grid, placement = Grid(**record["grid"]), np.array(record.pop("placement"), float).reshape(4, 4)
         memory.require(16 * grid.voxels, f"A volume of {grid}", "Pull it on a larger machine.")
         model = load_file(cached / run.MODEL) if run.MODEL in manifest.files else {}
+        stage, stages = record.pop("model_stage", ""), {}
         if VOLUME in manifest.files:
             values, note = load_file(cached / VOLUME)["values"], "The volume is the one that was pushed."
-        elif found := field.of(registry.find(manifest.method)[1], model):
-            values, note = found.sample(grid), "The volume was rebuilt from the model, with no later refinement."
+            if re.fullmatch(r"[\w-]+", stage):
+                with suppress(XctError):  # the volume is of use without the plugin
+                    stages[stage] = _sampled(manifest.method, model, grid)
         else:
-            raise XctError(f"This {manifest.method} plugin cannot make a volume from its model. Upgrade its package.")
+            values, note = _sampled(manifest.method, model, grid), "The volume was sampled from the model."
         del record["format_version"]
         return run.Run(
             Volume(values, grid, placement),
@@ -73,6 +77,12 @@ def _rebuilt(cached: Path, manifest: Manifest, origin: str) -> run.Run:
             recipe=(cached / models.RECIPE).read_text("utf-8"),
             preview=preview.draw({manifest.method: values}, grid),
             model=model,
-            stages={},
+            stages=stages,
             geometry=run.read_geometry(cached / run.GEOMETRY) if run.GEOMETRY in manifest.files else None,
         )
+
+
+def _sampled(method: str, model: dict[str, np.ndarray], grid: Grid) -> np.ndarray:
+    if (found := field.of(registry.find(method)[1], model)) is None:
+        raise XctError(f"This {method} plugin cannot make a volume from its model. Upgrade its package.")
+    return np.ascontiguousarray(found.sample(grid))

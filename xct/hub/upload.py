@@ -40,7 +40,7 @@ def push(
     repo: str,
     *,
     public: bool = False,
-    volume: bool = False,
+    volume: bool | None = None,
     license: str | None = None,
     overwrite: bool = False,
     dry_run: bool = False,
@@ -49,7 +49,7 @@ def push(
 
     Args:
         public: Let anyone download it. An existing repository must already be as public or private as this says.
-        volume: Send a run's finished volume too. It is sent anyway if the method cannot rebuild one from its model.
+        volume: Whether to send a run's volume beside its model. By default it goes unless the model gives it back.
         license: The Hub's identifier of a licence for the card, such as "cc-by-4.0".
         overwrite: Push to a repository whose files are not xct's.
         dry_run: Only say what would be sent. It needs no token and no connection.
