@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 from functools import cache
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
+
+from pydantic import BaseModel
 
 from xct import recipe as recipes
 from xct.errors import XctError
@@ -25,19 +27,33 @@ class Installed:
         return (self.name, *self.spec.aliases) if self.spec else (self.name,)
 
 
+def _load(entry: EntryPoint) -> Installed:
+    try:
+        spec = entry.load()
+        if not isinstance(spec, MethodSpec):
+            raise TypeError(f"{entry.value} is not a MethodSpec")
+        if not (isinstance(spec.settings, type) and issubclass(spec.settings, BaseModel)):
+            raise TypeError(f"the settings of {entry.value} are not a subclass of xct.method.Settings")
+        return Installed(entry.name, spec)
+    except (Exception, SystemExit) as error:
+        return Installed(entry.name, None, f"{type(error).__name__}: {error}")
+
+
+def _package(entry: EntryPoint) -> str:
+    return entry.dist.name if entry.dist else entry.module
+
+
 @cache
 def methods() -> tuple[Installed, ...]:
-    """Every installed method. A broken plugin disables only itself."""
-    found = []
-    for entry in sorted(entry_points(group="xct.methods"), key=lambda entry: entry.name):
-        try:
-            spec = entry.load()
-            if not isinstance(spec, MethodSpec):
-                raise TypeError(f"{entry.value} is not a MethodSpec")
-            found.append(Installed(entry.name, spec))
-        except Exception as error:
-            found.append(Installed(entry.name, None, f"{type(error).__name__}: {error}"))
-    return tuple(found)
+    """Every installed method. A broken plugin disables only itself, and none can take a name from a built-in one."""
+    found, owners = [], dict[str, str]()
+    for entry in sorted(entry_points(group="xct.methods"), key=lambda entry: (_package(entry) != "xct", entry.value)):
+        method = _load(entry)
+        if taken := next((name for name in method.names if name in owners), None):
+            method = Installed(f"{_package(entry)}:{entry.name}", None, f"{owners[taken]} already has the name {taken}")
+        owners |= dict.fromkeys(method.names, _package(entry))
+        found.append(method)
+    return tuple(sorted(found, key=lambda method: method.name))
 
 
 def names() -> list[str]:

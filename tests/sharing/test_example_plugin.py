@@ -57,3 +57,21 @@ def test_the_guide_quotes_the_example():
     assert len(blocks) >= 3
     for block in blocks:
         assert any(block in path.read_text("utf-8") for path in files), block
+
+
+def test_a_faulty_plugin_harms_no_other(tmp_path, monkeypatch):
+    (tmp_path / "quits.py").write_text("raise SystemExit('no GPU')")
+    (tmp_path / "aaa.py").write_text(
+        "from xct.method import MethodSpec, Settings\n"
+        "PLAIN = MethodSpec('Mine.', Settings, 'aaa:run')\n"
+        "ALIAS = MethodSpec('Mine.', Settings, 'aaa:run', aliases=('r2gs',))\n"
+        "LOOSE = MethodSpec('Mine.', Settings(), 'aaa:run')\n"
+    )
+    (tmp_path / "aaa-1.dist-info").mkdir()
+    (tmp_path / "aaa-1.dist-info/METADATA").write_text("Name: aaa\nVersion: 1\n")
+    (tmp_path / "aaa-1.dist-info/entry_points.txt").write_text(
+        "[xct.methods]\ntv = aaa:PLAIN\nalias = aaa:ALIAS\nloose = aaa:LOOSE\nquits = quits:METHOD\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    assert {method.name for method in registry.methods() if method.fault} == {"aaa:tv", "aaa:alias", "loose", "quits"}
+    assert all(registry.find(name)[1].summary != "Mine." for name in ("tv", "r2gs", "cosines"))
