@@ -68,7 +68,7 @@ def test_a_rerun_does_only_what_is_missing(tmp_path, monkeypatch):
     first = many([SCANS[0], "phantom:part"], size=12)
     before = contents()
     monkeypatch.chdir("b")
-    sources = ["scan.nrrd", "phantom:part", tmp_path / SCANS[0]]
+    sources = ["scan.nrrd", "phantom:part", tmp_path / SCANS[0], "../out"]
     again = many(sources, "fbp", output="../out", size=12, window="ramp")
     monkeypatch.chdir(tmp_path)
     assert statuses(again) == ["done", "skipped", "skipped"]

@@ -159,6 +159,10 @@ def test_a_reconstruction_comes_back_identical_from_any_revision(hub, made):
     run = xct.Run.load(xct.hub.pull(f"lab/run@{first.revision}", "old"))
     assert np.array_equal(run.volume.values, made.volume.values)
     assert (run.scores, list(run.stages)) == (made.scores, ["gaussians"])
+    views = [xct.render(folder, angles=[30]).projections for folder in (run.folder, made.folder)]
+    np.testing.assert_allclose(*views, rtol=1e-5, atol=1e-6)
+    xct.export(run.folder, "pulled.nii")
+    assert xct.eval("pulled.nii", made.folder)["psnr"] == 200
 
     xct.recon("fdk", size=16, output="plain")
     with pytest.raises(XctError, match="--volume"):

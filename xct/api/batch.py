@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -34,7 +34,7 @@ class Outcome:
 
     @classmethod
     def from_json(cls, table: dict[str, Any]) -> "Outcome":
-        return cls(**table | {"folder": Path(table["folder"])})
+        return replace(cls(**table), folder=Path(table["folder"]))
 
 
 def recon_many(
@@ -57,7 +57,8 @@ def recon_many(
         sources: Paths of scans or volumes, or names of phantoms.
         overwrite: Reconstruct every scan again, replacing what is there.
     """
-    names, folder, progress = _names(sources), Path(output).expanduser(), progress or Progress()
+    folder, progress = Path(output).expanduser(), progress or Progress()
+    names = _names(sources, folder)
     request = resolve(method, recipe, settings)
     place = str(ranks.join(device if request.spec.cuda or device != "auto" else "cpu"))
     asked = ledger.request(request.name, request.scan_settings, request.settings, folder)
@@ -97,15 +98,15 @@ def recon_many(
     return outcomes
 
 
-def _names(sources: Iterable[str | Path]) -> list[str]:
-    """Each input once, however often and by whichever path it was named."""
+def _names(sources: Iterable[str | Path], output: Path) -> list[str]:
+    """Each input once, by whichever paths it was named; and not the output, which a wildcard catches on a rerun."""
     given = [sources] if isinstance(sources, str | Path) else list(sources)
     if not given or not all(isinstance(source, str | Path) for source in given):
         raise XctError("A batch takes one or more paths. Give some; for scans in memory, call xct.recon on each.")
     unique: dict[Path, str] = {}
     for source in given:
         unique.setdefault(ledger.located(str(source)), str(source))
-    return list(unique.values())
+    return [name for path, name in unique.items() if path != output.resolve() or len(unique) == 1]
 
 
 def _plan(names: list[str], output: Path, asked: dict[str, Any], overwrite: bool) -> list[Outcome]:

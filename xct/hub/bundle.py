@@ -18,14 +18,15 @@ from xct.errors import XctError, reading
 from xct.hub import scrub
 from xct.hub.card import Facts
 from xct.hub.manifest import FORMAT_VERSION
+from xct.io.placed import GENERATED
 from xct.recipe import ScanSettings
 
 if TYPE_CHECKING:
     from xct.method import MethodSpec
 
 VOLUME = "volume.safetensors"
-_FIGURES = ("views", "grid", "interrupted", "scores", "other_scores", "peak", "seconds", "threads", "world_size")
-_MACHINE = ("versions", "device", "instruction_set")
+_FIGURES = ("views", "grid", "generated", "interrupted", "scores", "other_scores", "peak", "seconds")
+_MACHINE = ("versions", "device", "instruction_set", "threads", "world_size")
 
 
 class Bundle:
@@ -78,7 +79,8 @@ class Bundle:
             raise XctError(f"{folder} has no model: {method} makes only a volume. Pass --volume to share that.")
         about = [f"It has {found.volume.grid}, from {found.record['views']} views."]
         limits = ["The run was stopped early."] if found.interrupted else []
-        source, extra = rebuilt_from(found, spec), {}
+        limits += [GENERATED] if found.record.get("generated") else []
+        source, extra = rebuilt_from(found, spec), dict[str, Any]()
         if with_volume or (with_volume is None and source != method):
             save_file({"values": found.volume.values}, self.stage / VOLUME, _metadata(method))
             extra = {"model_stage": source} if source in found.stages else {}
@@ -86,8 +88,8 @@ class Bundle:
             raise XctError(f"The model in {folder} does not give a volume back. Leave out --no-volume.")
         elif source != method:
             others = dict(found.record["other_scores"])
-            scores = {"scores": others.pop(source, {}), "other_scores": {"finished volume": found.scores, **others}}
-            found = replace(found, record=found.record | scores)
+            rescored = {"scores": others.pop(source, {}), "other_scores": {"finished volume": found.scores, **others}}
+            found = replace(found, record=found.record | rescored)
             limits.append("A pull samples the volume from the model. The run's finished volume differs, and is absent.")
         if found.model:
             self._copy_tensors(folder / run.MODEL, method)
