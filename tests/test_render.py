@@ -119,6 +119,11 @@ def test_views_of_a_generated_volume_say_so(tmp_path):
         assert np.array(Image.open(tmp_path / "view-0000-at0deg.png"))[:14].any() == generated
 
 
+def test_a_generated_volume_keeps_its_mark_outside_its_run(tmp_path):
+    run_of(None, generated=True).save(tmp_path)
+    assert "generated volume" in xct.render(tmp_path / "volume.nrrd", angles=0, size=16).notes[-1]
+
+
 def test_earlier_views_are_replaced_only_on_request(tmp_path):
     xct.render(blob(), angles="0:0.9:0.3", size=16, output=tmp_path, integrals=True)
     assert len(list(tmp_path.glob("*.png"))) == 3

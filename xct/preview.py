@@ -8,7 +8,7 @@ from xct.volume import Grid
 _TILE, _GAP, _CAPTION = 320, 6, 30
 
 
-def _slices(values: np.ndarray, grid: Grid) -> list[tuple[np.ndarray, np.ndarray]]:
+def slices(values: np.ndarray, grid: Grid) -> list[tuple[np.ndarray, np.ndarray]]:
     """Each slice, with z or else y upwards, and its width and height in mm. Slices one voxel thin are left out."""
     cuts = [(np.take(values, grid.shape[axis] // 2, axis).T[::-1], np.delete(grid.size, axis)) for axis in (2, 1, 0)]
     return [cut for cut in cuts if min(cut[0].shape) > 1] or cuts[:1]
@@ -29,7 +29,7 @@ def grey(values: np.ndarray, top: float) -> Image.Image:
 
 def draw(volumes: dict[str, np.ndarray], grid: Grid) -> Image.Image:
     """One captioned column for each volume. The first sets the window."""
-    columns = [_slices(values, grid) for values in volumes.values()]
+    columns = [slices(values, grid) for values in volumes.values()]
     seen = np.concatenate([cut.ravel() for cut, _ in columns[0]])
     brightest = white(seen, float(seen.max()))
     sizes = [

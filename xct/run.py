@@ -119,7 +119,7 @@ class Run:
 
 def _on_grid(stored: Volume, grid: Grid) -> Volume:
     """A volume as read is centred on the origin. Put it back where the scan had it, in the same place in LPS."""
-    return Volume(stored.values, grid, stored.placement @ stored.grid.affine @ np.linalg.inv(grid.affine))
+    return replace(stored, grid=grid, placement=stored.placement @ stored.grid.affine @ np.linalg.inv(grid.affine))
 
 
 def read_geometry(path: Path) -> Geometry:
