@@ -1,5 +1,6 @@
 """Where the rays of a scan go: four vectors for each view."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -139,14 +140,18 @@ class Geometry:
             along = hinge * dot(vectors, hinge)[:, None]
             return along + np.cos(tilt) * (vectors - along) + np.sin(tilt) * np.cross(vectors, hinge)
 
-        return replace(level, **{name: raised(getattr(level, name)) for name in _VECTORS})
+        return level._mapped(raised)
+
+    def _mapped(self, change: Callable[[np.ndarray], np.ndarray]) -> "Geometry":
+        source, center, u, v = (change(getattr(self, name)) for name in _VECTORS)
+        return replace(self, source=source, center=center, u=u, v=v)
 
     def __len__(self) -> int:
         return len(self.source)
 
     def __getitem__(self, views: ArrayLike | slice) -> "Geometry":
         index = np.atleast_1d(np.arange(len(self))[views])  # type: ignore[index]
-        return replace(self, **{name: getattr(self, name)[index] for name in _VECTORS})
+        return self._mapped(lambda vectors: vectors[index])
 
     def __str__(self) -> str:
         beam = "parallel" if self.is_parallel else "fan" if self.rows == 1 else "cone"
@@ -210,7 +215,7 @@ class Geometry:
             flat = (vectors[:, 0] + 1j * vectors[:, 1]) * turn
             return np.stack([flat.real, flat.imag, vectors[:, 2]], 1)
 
-        return replace(self, **{name: turned(getattr(self, name)) for name in _VECTORS})
+        return self._mapped(turned)
 
     def rays(self) -> tuple[np.ndarray, np.ndarray]:
         """A point on each pixel's ray, and its unit direction: both [view, row, col, 3]."""
@@ -241,7 +246,7 @@ class Geometry:
 
     def scaled(self, factor: float) -> "Geometry":
         """The same scan with every length multiplied."""
-        return replace(self, **{name: getattr(self, name) * factor for name in _VECTORS})
+        return self._mapped(lambda vectors: vectors * factor)
 
     def resized(self, rows: int, cols: int) -> "Geometry":
         """The same detector, divided into other pixels."""
@@ -249,7 +254,8 @@ class Geometry:
 
     def joined(self, other: "Geometry") -> "Geometry":
         """These views, then those of another scan with as many pixels."""
-        return replace(self, **{name: np.vstack([getattr(self, name), getattr(other, name)]) for name in _VECTORS})
+        source, center, u, v = (np.vstack([getattr(self, name), getattr(other, name)]) for name in _VECTORS)
+        return replace(self, source=source, center=center, u=u, v=v)
 
     def window(self, rows: range, cols: range) -> "Geometry":
         """A part of the detector, or a larger one in its plane."""
@@ -334,6 +340,10 @@ class Geometry:
             raise XctError(
                 f"The source passes through the volume ({grid}). Check that all lengths are in the same unit."
             )
-        at = landed[:, :2] / landed[:, 2:]
-        if not ((at.max(2) > -0.5) & (at.min(2) < (self.cols - 0.5, self.rows - 0.5))).all(1).any():
+        if not self.sees(grid):
             raise XctError("No view sees the volume. Check the offsets of the detector and of the volume.")
+
+    def sees(self, grid: Grid) -> bool:
+        cols, rows = self.shadows(grid.corners)
+        across = (cols.max(1) > -0.5) & (cols.min(1) < self.cols - 0.5)
+        return bool((across & (rows.max(1) > -0.5) & (rows.min(1) < self.rows - 0.5)).any())

@@ -23,6 +23,7 @@ class Scan:
         reference: The true volume, for scores. Methods never receive it.
         unused: Views kept for scores. Methods never receive them.
         notes: What was assumed or corrected on the way from the file.
+        whole: The grid that this one was cut from, in a preview.
     """
 
     projections: np.ndarray
@@ -31,6 +32,7 @@ class Scan:
     reference: Volume | None
     unused: "Scan | None"
     notes: tuple[str, ...]
+    whole: Grid | None
 
     def __init__(
         self,
@@ -40,9 +42,11 @@ class Scan:
         reference: Volume | None = None,
         unused: "Scan | None" = None,
         notes: tuple[str, ...] = (),
+        whole: Grid | None = None,
     ) -> None:
         self.projections = np.require(projections, np.float32, ["C", "W", "E"])
         self.geometry, self.reference, self.unused, self.notes = geometry, reference, unused, notes
+        self.whole = whole
         if self.projections.shape != geometry.shape:
             raise XctError(
                 f"The projections have shape {self.projections.shape} but the geometry has {geometry}. "
@@ -65,15 +69,18 @@ class Scan:
         return Scan(self.projections[views], self.geometry[views], self.grid)
 
     def facing(self, grid: Grid) -> "Scan":
-        """The views alone on another grid, cut to the rows in which it shows."""
+        """The views alone on another grid, cut to those views and rows in which it shows."""
         geometry = self.geometry
         geometry.check(grid)
         outer_voxels = grid.corners - np.sign(grid.corners - grid.center) * grid.spacing / 2
-        shadow = geometry.shadows(outer_voxels)[1].clip(0, geometry.rows - 1)
-        first, last = int(np.floor(shadow.min() + 1e-3)), int(np.ceil(shadow.max() - 1e-3))
+        shadow = geometry.shadows(outer_voxels)[1]
+        shows = (shadow.max(1) > -1) & (shadow.min(1) < geometry.rows)
+        views = slice(None) if shows.all() or not shows.any() else np.flatnonzero(shows)
+        first, last = np.clip([np.floor(shadow.min() + 1e-3), np.ceil(shadow.max() - 1e-3)], 0, geometry.rows - 1)
         extra = max(_FEWEST_ROWS - (last - first), 0) // 2
-        rows = range(max(first - extra, 0), min(last + extra + 1, geometry.rows))
-        return Scan(self.projections[:, rows.start : rows.stop], geometry.window(rows, range(geometry.cols)), grid)
+        rows = range(int(max(first - extra, 0)), int(min(last + extra + 1, geometry.rows)))
+        images = self.projections[views, rows.start : rows.stop]
+        return Scan(images, geometry[views].window(rows, range(geometry.cols)), grid)
 
     def thinned(self, count: int) -> "Scan":
         """Keep `count` views, evenly spread. Some of the others become `unused`."""

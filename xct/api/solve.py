@@ -11,7 +11,13 @@ from xct.method import MethodSpec, Reconstruction, Settings
 from xct.progress import Progress
 from xct.scan import Scan
 from xct.solvers.fdk import fdk, is_circular
+from xct.solvers.overhang import overhung_sides
 from xct.volume import Grid
+
+_OVERHANG = (
+    "The object reaches past the detector's sides. Its unseen part was estimated, "
+    "so all values may be off by an even amount, usually a few per cent."
+)
 
 
 @dataclass
@@ -58,13 +64,15 @@ def solve(scan: Scan, spec: MethodSpec, settings: Settings, progress: Progress, 
     # Ranks that share a reconstruction must agree on its grid, whatever memory each has.
     most = np.inf if sharing.size() > 1 else scan.grid.voxels + spare / (8 * max(spec.volumes, 4))
     with sharing.alone():
-        around = None if spec.local else surround(given, most)
+        around = None if spec.local else surround(scan, most)
     if around:
         given = around.taken_from(given)
     with devices.using(device if spec.cuda else devices.CPU):
         found = spec.reconstruct(given, settings, progress)
     parts = {field.name: getattr(found, field.name) for field in fields(Reconstruction)}
     result = _Solved(**parts, is_local=spec.local, around=around)
+    if (around or spec.local) and is_circular(scan.geometry) and any(overhung_sides(scan)):
+        result.notes = (_OVERHANG, *result.notes)
     return _cropped(result, around.padded, scan.grid) if around else result
 
 

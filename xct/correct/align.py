@@ -1,7 +1,7 @@
 """Corrects a scan's geometry from its own data, and places its grid."""
 
 from xct.correct.frame import framed
-from xct.correct.search import Finding, find
+from xct.correct.search import find
 from xct.errors import XctError
 from xct.geometry import Geometry
 from xct.scan import Scan
@@ -59,11 +59,12 @@ def aligned(
     axis = search and settings.find_axis and settings.axis_column is None
     # In a parallel beam the other sense is a mirror image, and fits equally well.
     sense = search and settings.sense == "auto" and not scan.geometry.is_parallel
-    found = Finding()
-    if (axis or sense) and is_circular(scan.geometry):
-        found = find(scan, axis=axis, sense=sense, axis_stated=axis_stated, sense_stated=sense_stated)
-    elif axis_stated and sense_stated:
+    if not (axis or sense):
         return scan
+    if not is_circular(scan.geometry):
+        is_open = (axis and not axis_stated) or (sense and not sense_stated)
+        return scan.but("The axis and sense of rotation are checked only in circular scans.") if is_open else scan
+    found = find(scan, axis=axis, sense=sense, axis_stated=axis_stated, sense_stated=sense_stated)
 
     if sense and found.reverse:
         scan = _moved(scan, "Reversed the sense of rotation: the data contradict the file's angles.", reverse=True)

@@ -61,10 +61,7 @@ def framed(scan: Scan, settings: AlignSettings) -> Scan:
         projections=part.projections,
         geometry=part.geometry,
         grid=grid,
+        whole=scan.whole or scan.grid,
         reference=reference,
-        unused=scan.unused and scan.unused.facing(grid),
+        unused=scan.unused.facing(grid) if scan.unused and scan.unused.geometry.sees(grid) else None,
     )
-
-
-def _box(settings: AlignSettings, shape: tuple[int, ...]) -> list[range]:
-    return box(str(settings.region), Grid(shape))

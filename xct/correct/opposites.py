@@ -49,8 +49,8 @@ def mirror_column(band: Scan) -> float | None:
 
     floor = 1e-3 * images.var() + 1e-30  # air mirrors air anywhere
     margin = max(round(_LEAST_OVERLAP * cols), 2)
-    candidates = np.arange(margin, 2 * cols - 1 - margin)
+    candidates = range(margin, 2 * cols - 1 - margin)
     scores = [mismatch(twice) for twice in candidates]
     if min(scores, default=1) > _ALIKE:
         return None
-    return (candidates[np.argmin(scores)] / 2 + 0.5) * band.geometry.cols / cols - 0.5
+    return (candidates[int(np.argmin(scores))] / 2 + 0.5) * band.geometry.cols / cols - 0.5

@@ -79,12 +79,13 @@ def overflows(scan: Scan) -> bool:
     if not touched.any():
         return False
     # An object that runs off the detector goes on, unless the detector sees past the grid there and finds air.
-    _, rows, cols = shows.shape
-    if touched[:2].any() and shows[..., [0, -1]].any((0, 1)).all() and not misses[:, rows // 2, [0, -1]].any():
+    shadows, lasts = few.geometry.shadows(few.grid.corners), np.array(shows.shape[:0:-1])[:, None] - 0.5
+    sees_past = np.stack([(shadows.min(2) > -0.5).any(1), (shadows.max(2) < lasts).any(1)], 1)
+    runs_off = np.stack([shows[..., [0, -1]].any((0, 1)), shows[:, [0, -1]].any((0, 2))]) & ~sees_past
+    if (touched[:2].any() and runs_off[0].all()) or (touched[2].any() and runs_off[1].any()):
         return True
-    for row in (0, -1):
-        if touched[2].any() and shows[:, row].any() and not misses[:, row, cols // 2].any():
-            return True
+    if max(few.grid.shape) < 8:  # too rough to compare
+        return False
     larger = clear_of_source(few, faces * np.ceil(np.array(few.grid.shape)[:, None] / 4))
     floor = (_ROUGHNESS * few.projections.max() * _SIZE / max(few.grid.shape)) ** 2
     return bool(misfit[~misses].mean() > _BETTER * _fit(few.but(grid=larger))[1][~misses].mean() + floor)

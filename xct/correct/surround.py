@@ -1,12 +1,13 @@
 """Models what lies outside a scan's grid, which a method would otherwise press into it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from xct.correct.overflow import clear_of_source, exits, overflows
+from xct.geometry import norm
 from xct.ops.projector import Projector
 from xct.ops.resize import binned
 from xct.progress import Progress
@@ -21,18 +22,23 @@ from xct.volume import Grid
 _VOXELS, _SIDE, _VIEWS, _ITERATIONS = 80**3, 192, 60, 30  # of the coarse volume, at most
 _MARGIN = 0.15  # of the longest side
 _TRACE = 0.03  # of the densest layer's mass
+_CONTRADICTED = 2.5  # times the misfit
 _BATCH = 16  # views
 
 
-def _coarse_grid(scan: Scan, radius: float) -> Grid:
-    """Around the grid and all that the rays cross, out to `radius` from the axis or as far as the detector sees."""
+def _coarse_grid(scan: Scan, radius: float, fixed: int | None = None) -> Grid:
+    """Around the grid and all that the rays cross, out to `radius` from the axis or as far as the detector sees.
+
+    Args:
+        fixed: An axis along which to keep the grid's own extent.
+    """
     grid, seen = scan.grid, scan.geometry.default_grid()
     half = np.array([*np.maximum(seen.size[:2] / 2, radius), max(seen.size.max(), radius)])
     low, high = seen.center - half, seen.center + half
     lowest, highest = scan.geometry.heights(half[:2].max())
     low[2], high[2] = max(low[2], lowest), min(high[2], highest)
     beyond = np.stack([grid.corners[0] - low, high - grid.corners[-1]], 1) / np.array(grid.spacing)[:, None]
-    whole = clear_of_source(scan, exits(scan) * np.maximum(beyond, 0))
+    whole = clear_of_source(scan, exits(scan) * np.maximum(beyond, 0) * (np.arange(3) != fixed)[:, None])
     side = min(max(whole.shape), _SIDE)
     while whole.resized(side).voxels > _VOXELS:
         side -= 1
@@ -40,17 +46,39 @@ def _coarse_grid(scan: Scan, radius: float) -> Grid:
     return Grid(shape, whole.size / shape, whole.center)
 
 
-def _coarse_volume(scan: Scan) -> tuple[Tensor, Grid]:
+def _flattened(helix: Scan) -> Scan:
+    """The middle row of each view, as if all lay in one plane."""
+    middle = helix.geometry.rows // 2
+    row = helix.geometry.window(range(middle, middle + 1), range(helix.geometry.cols))
+    flat = replace(row, source=row.source * (1, 1, 0), center=row.center * (1, 1, 0))
+    return Scan(helix.projections[:, middle : middle + 1], flat)
+
+
+def _fit(scan: Scan, start: Tensor | None = None) -> tuple[Tensor, Grid, float]:
+    """A volume, its grid, and its relative misfit."""
+    solver = TvSolver(scan, TvSettings.model_validate({"iterations": _ITERATIONS}))
+    volume = solver.refine(solver.rough if start is None else start, Progress())
+    return volume, scan.grid, float(less(scan, volume, scan.grid).projections.std() / scan.projections.max())
+
+
+def _coarse_volume(scan: Scan, whole: Grid) -> tuple[Tensor, Grid, float]:
     few = scan.select(even_views(scan.geometry, _VIEWS)) if len(scan.geometry) > _VIEWS else scan
-    circular, sides = is_circular(few.geometry), overhung_sides(few)
-    if any(sides) and (circular or few.geometry.is_helical):
-        attenuation = fitting_attenuation(few, sides, smooth_fdk if circular else lambda part: survey(part)[0])
+    geometry, sides = few.geometry, overhung_sides(few)
+    circle = _flattened(few) if geometry.is_helical and geometry.is_upright else few
+    if any(sides) and is_circular(circle.geometry):
+        attenuation = fitting_attenuation(circle, sides, smooth_fdk)
         few = binned(few, _coarse_grid(few, 1.05 * Overhang(few, sides, attenuation).radius))
-        start = survey(Overhang(few, sides, attenuation).of(few, few.grid))[0]
-    else:
-        few, start = binned(few, _coarse_grid(few, few.geometry.default_grid().size[0] * any(sides))), None
-    solver = TvSolver(few, TvSettings(iterations=_ITERATIONS))
-    return solver.refine(solver.rough if start is None else start, Progress()), few.grid
+        return _fit(few, survey(Overhang(few, sides, attenuation).of(few, few.grid))[0])
+    width = geometry.default_grid().size[0] * any(sides)
+    free = _fit(binned(few, _coarse_grid(few, width)))
+    # Views that all cross a plate cannot tell how thick it is. The grid's word is taken, unless they contradict it.
+    crossing = np.abs(geometry.beam / norm(geometry.beam)[:, None]).min(0)
+    if is_circular(geometry) or crossing.max() < 0.2:
+        return free
+    depth = int(crossing.argmax())
+    radius = min((width + whole.size[depth]) / (2 * crossing[depth]), 2 * width)
+    plate = _fit(binned(few, _coarse_grid(few.but(grid=whole), max(radius, width), depth)))
+    return plate if plate[2] < _CONTRADICTED * free[2] else free
 
 
 def _edges(grid: Grid, axis: int) -> np.ndarray:
@@ -106,7 +134,7 @@ def surround(scan: Scan, most: float) -> Surround | None:
     """None if the object lies inside the grid. The margin brings the grid to no more than `most` voxels."""
     if not overflows(scan):
         return None
-    coarse, grid = _coarse_volume(scan.facing(scan.grid))
+    coarse, grid, _ = _coarse_volume(scan.facing(scan.grid), scan.whole or scan.grid)
     padded = _padded(scan, coarse, grid, most)
     x, y, z = (
         np.diff(_edges(grid, axis).clip(*padded.corners[[0, -1], axis])) / grid.spacing[axis] for axis in range(3)

@@ -114,6 +114,17 @@ def _cosines(geometry: Geometry) -> Tensor:
     return torch.from_numpy(dot(first.beam, first.normal) / np.sqrt(squared)).float()
 
 
+def _rows_to_repeat(scan: Scan) -> tuple[int, int]:
+    """Of the first row and of the last, if a tall object fills them. Near the source, its ends leave the view."""
+    geometry, sample = scan.geometry, scan.projections[:: max(len(scan.geometry) // 8, 1)]
+    if geometry.is_parallel or geometry.rows == 1:
+        return 0, 0
+    shadow = geometry.shadows(scan.grid.corners)[1]
+    missing = np.clip([-shadow.min(), shadow.max() - geometry.rows + 1], 0, max(geometry.shape[1:]) // 6)
+    above, below = np.ceil(missing) * ((sample[:, [0, -1]] > 0.1 * sample.max()).mean((0, 2)) > 0.1)
+    return int(above), int(below)
+
+
 def fdk(scan: Scan, window: Window = "ramp", progress: Progress | None = None) -> Tensor:
     """Attenuation [x, y, z]. Negative values are kept. One pass is short, so it is never cut off."""
     if not is_circular(scan.geometry):
@@ -139,20 +150,22 @@ def _backprojected(scan: Scan, window: Window, progress: Progress | None, overha
 
     # The filter's response reaches past the near edge of an offset detector, and voxels land there.
     margin = min(round(abs(2 * axis_col - geometry.cols + 1)), geometry.cols)
-    wide = geometry.window(range(geometry.rows), range(-margin, geometry.cols + margin))
+    above, below = _rows_to_repeat(scan)
+    wide = geometry.window(range(-above, geometry.rows + below), range(-margin, geometry.cols + margin))
     cols = wide.cols
     length = next_fast_len(2 * cols, real=True)
     ramp, padded = devices.put(_ramp(length, window)), kernels.zeros((geometry.rows, length))
 
     volume = kernels.zeros(grid.shape)
-    batch = min(max(_BATCH_BYTES // (4 * geometry.rows * cols), 1), len(geometry))
-    filtered = kernels.zeros((batch, cols, geometry.rows)).mT
+    batch = min(max(_BATCH_BYTES // (4 * wide.rows * cols), 1), len(geometry))
+    filtered = kernels.zeros((batch, cols, wide.rows)).mT
     for first in range(0, len(geometry), batch):
         views = range(first, min(first + batch, len(geometry)))
         for view in views:
             image = devices.put(overhang.continued(scan.projections[view]) if overhang else scan.projections[view])
             torch.mul(image, cosines, out=padded[:, margin : cols - margin]).mul_(weights[view])
-            filtered[view - first] = torch.fft.irfft(torch.fft.rfft(padded).mul_(ramp), length)[:, :cols]
+            rows, out = torch.fft.irfft(torch.fft.rfft(padded).mul_(ramp), length)[:, :cols], filtered[view - first]
+            out[:above], out[above : wide.rows - below], out[wide.rows - below :] = rows[:1], rows, rows[-1:]
         smear(volume, filtered[: len(views)], grid, wide[first : views.stop], by_depth=True)
         if progress:
             progress.advance("Backprojecting", views.stop, len(geometry))

@@ -12,8 +12,9 @@ from xct.scan import Scan, arc, even_views
 from xct.volume import Grid
 
 _COLS, _ROWS, _VIEWS = 32, 8, 60  # of the rough reconstructions
+_LAG = 3  # voxels between the values that are compared
 _WIDEST = 4.0  # the object's radius, relative to the field of view's
-_CHORDS = np.geomspace(0.15, 3.8, 22)  # half the path along the detector's edge, in the same unit
+_CHORDS = np.geomspace(0.15, 3.8, 28)  # half the path along the detector's edge, in the same unit
 
 
 def overhung_sides(scan: Scan) -> tuple[bool, bool]:
@@ -21,7 +22,7 @@ def overhung_sides(scan: Scan) -> tuple[bool, bool]:
     geometry, sample = scan.geometry, scan.projections[:: max(len(scan.geometry) // 64, 1)]
     reaches = np.array([geometry.axis_column + 0.5, geometry.cols - 0.5 - geometry.axis_column])
     top = sample[:, :: max(geometry.rows // 64, 1)].max()
-    is_cut = (top > 0) & (reaches > 0) & ((sample[..., [0, -1]] > 0.1 * top).mean((0, 1)) > 0.02)
+    is_cut = (top > 0) & (reaches > 2) & ((sample[..., [0, -1]] > 0.1 * top).mean((0, 1)) > 0.02)
     if arc(geometry.angles)[1]:
         is_cut &= is_cut[reaches.argmax()] & (reaches > 0.7 * reaches.max())
     return bool(is_cut[0]), bool(is_cut[1])
@@ -48,7 +49,7 @@ class Overhang:
         self._rises = []  # of the squared distance from the axis, at each column beyond an edge
         for is_cut, col, outwards in zip(sides, (0, geometry.cols - 1), (-1, 1), strict=True):
             passing = _passing(geometry, col + outwards * steps)
-            rises = passing**2 - passing[0] ** 2
+            rises = np.maximum(passing**2 - passing[0] ** 2, 0)
             half_chord = max(float(scan.projections[..., col].max()), 0) / (2 * attenuation) if is_cut else 0
             count = int((rises[1:] < half_chord**2).sum())
             self._rises.append(rises[1 : count + 1].astype(np.float32))
@@ -80,7 +81,7 @@ def fitting_attenuation(scan: Scan, sides: tuple[bool, bool], reconstruct: Calla
     few = Scan(resize_volume(torch.from_numpy(few.projections), geometry.shape).numpy(), geometry, grid)
     radius = _passing(geometry, np.array([-0.5, geometry.cols - 0.5])).max()
     x, y = np.indices(grid.shape[:2]) * grid.spacing[0] + grid.origin[0]
-    seen = np.hypot(x, y)[:-1, :-1] < 0.9 * radius
+    seen = np.hypot(x, y) < 0.9 * radius
     edges = few.projections[..., np.array([0, -1])[list(sides)]]
     if not (seen.any() and edges.max() > 0):
         return np.inf
@@ -88,6 +89,10 @@ def fitting_attenuation(scan: Scan, sides: tuple[bool, bool], reconstruct: Calla
 
     def unevenness(attenuation: float) -> float:
         values = reconstruct(Overhang(few, sides, attenuation).of(few, grid)).cpu().numpy()
-        return float(np.sqrt(np.hypot(np.diff(values, axis=0)[:, :-1], np.diff(values, axis=1)[:-1]))[seen].sum())
+        steps = [
+            (along[_LAG:] - along[:-_LAG])[seen[_LAG:] & seen[:-_LAG]] for along in (values, values.swapaxes(0, 1))
+        ]
+        # The logarithm heeds the small steps within even parts, and hardly the large ones at edges.
+        return float(np.log(np.abs(np.concatenate(steps)) + 0.003 * np.median(candidates)).sum())
 
     return float(min(candidates, key=unevenness))
