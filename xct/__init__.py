@@ -16,6 +16,7 @@ _HOMES = {
     "export": "xct.api.export",
     "render": "xct.api.render",
     "train": "xct.api.train",
+    "bench": "xct.api.bench",
     "methods": "xct.registry",
     "Geometry": "xct.geometry",
     "Grid": "xct.volume",

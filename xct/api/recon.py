@@ -15,7 +15,7 @@ from xct import devices, memory, preview, ranks, registry, report, run, sharing
 from xct import recipe as recipes
 from xct.api import inputs
 from xct.api.machine import machine
-from xct.api.solve import bytes_needed, judge, solve
+from xct.api.solve import bytes_needed, judge, solve, within_grid
 from xct.errors import XctError
 from xct.io.whole import spare_input
 from xct.method import MethodSpec, Settings
@@ -58,7 +58,7 @@ def _best_for(scan: Scan, usual: Request) -> tuple[Request, str]:
     return usual, "it gives the best volume for the time in xct's benchmarks"
 
 
-def _check_room(scan: Scan, request: Request, device: torch.device) -> None:
+def check_room(scan: Scan, request: Request, device: torch.device) -> None:
     needed, job = bytes_needed(scan, request.spec), f"{request.name} on {scan.grid}"
     if device.type == "cuda":
         devices.require(device, needed, job)
@@ -108,7 +108,7 @@ def _reconstruct(
         text, picture = recipes.dumps(name, request.scan_settings, request.settings), preview.draw(shown, scan.grid)
         finished = run.Run(volume, record, text, picture, result.model, result.stages)
         finished.maps, finished.geometry = result.maps, scan.geometry
-        finished.report = report.page(finished, scan, result.curves)
+        finished.report = report.page(finished, within_grid(scan, result), result.curves)
     return finished
 
 
@@ -164,7 +164,7 @@ def recon(
         if not (method or together or registry.find_recipe(recipe, None).method):
             request, why = _best_for(scan, request)
             scan = scan.but(f"Chose {request.name}: {why}.")
-        _check_room(scan, request, place)
+        check_room(scan, request, place)
         check_output(needed=9 * scan.grid.voxels)
         if together:
             ranks.agree([str(scan.geometry), str(scan.grid), request.settings.model_dump(mode="json")], "their scans")

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from xct.cli import evaluate, export, hub, info, methods, prep, recon, render, simulate, train
+from xct.cli import bench, evaluate, export, hub, info, methods, prep, recon, render, simulate, train
 from xct.errors import XctError
 
 app = typer.Typer(
@@ -23,6 +23,7 @@ _VERBS = {
     "render": render,
     "eval": evaluate,
     "train": train,
+    "bench": bench,
     "methods": methods,
 }
 for name, verb in _VERBS.items():

@@ -70,7 +70,7 @@ struct Stamps {
     XCT_FN int64_t walk(const Canvas& canvas, const Run& run) const {
         const int from = std::max(strips.first, canvas.first), to = std::min(strips.last, canvas.last);
         if (from >= to) return 0;
-        const V px = 1.f / f.variance, across = f.across(), down = f.down();
+        const V across = f.across(), down = f.down(), px = across * (-2 / LOG2E);
         const V decay = pow2(2.f * down), sigma = root(f.thickness);
         int64_t total = 0;
         for (int strip = from; strip < to; ++strip) {

@@ -1,0 +1,70 @@
+"""Fits a field to a scan on the core's training loop, and samples it on the grid."""
+
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from xct import devices, training
+from xct.method import Reconstruction
+from xct.progress import Progress
+from xct.scan import Scan
+from xct.settings.training import Schedule
+from xct.solvers.sart import level, survey
+from xct.training.step import seeded
+from xct_neural_fields.networks import Field
+from xct_neural_fields.rays import RaySampler
+from xct_neural_fields.settings import FieldSettings
+
+_POINTS = 2**15  # sampled at a time
+
+
+class _Fit(training.Task):
+    def __init__(self, network: Field, sampler: RaySampler, unit: float) -> None:
+        self.network, self.sampler, self.unit = network, sampler, unit
+
+    def loss(self, step: training.Step) -> Tensor:
+        points, lengths, measured = self.sampler.draw(step.rng)
+        return (self.network(points).mean(1) * lengths - measured / self.unit).square().mean()
+
+
+@torch.no_grad()
+def _sampled(network: nn.Module, shape: tuple[int, ...]) -> np.ndarray:
+    """The field at voxel centres. Lines along x stand for rays, with one more point if attention needs a pair."""
+    x, y, z = (
+        (2 * np.arange(count, dtype="f") + 1) / size - 1
+        for count, size in zip((shape[0] + shape[0] % 2, *shape[1:]), shape, strict=True)
+    )
+    along = devices.put(x)[:, None] * devices.put(np.eye(3, dtype="f")[0])
+    starts = devices.put(np.stack(np.meshgrid(np.float32(0), y, z, indexing="ij"), -1).reshape(-1, 1, 3))
+    lines = [network(part + along)[:, : shape[0]].cpu() for part in starts.split(max(_POINTS // len(x), 1))]
+    return torch.cat(lines).T.reshape(shape).numpy()
+
+
+def reconstruct(method: str, scan: Scan, settings: FieldSettings, progress: Progress) -> Reconstruction:
+    device, shape = devices.current(), scan.grid.shape
+    plan = settings.resolved(method, shape, len(scan.geometry), device.type == "cuda")
+    rough = survey(scan)[0]
+    unit = level(rough, 0.95) if plan.output == "softplus" else 1.5 * level(rough, 0.9999)
+    with seeded(plan.seed, device):
+        task = _Fit(Field(method, plan, is_flat=shape[2] == 1), RaySampler(scan, plan), unit)
+    schedule = Schedule(
+        steps=plan.steps,
+        learning_rate=plan.learning_rate,
+        decay=plan.decay,
+        **(
+            {"final_rate": 0.1}
+            if plan.decay == "step"
+            else {"final_rate": 0.01, "warmup": plan.steps // 50, "beta2": 0.99, "epsilon": 1e-12}
+        ),
+        validate_every=max(plan.steps // 100, 1),
+    )
+    network, curves = training.fit(task, schedule, progress, name="Fitting the field", seed=plan.seed)
+    details = {"steps": plan.steps, "weights": sum(weight.numel() for weight in network.parameters())}
+    return Reconstruction(
+        unit * _sampled(network, shape), details=details, curves={"Squared error of the rays": curves.get("loss", [])}
+    )
+
+
+intratomo, naf, sax_nerf = (partial(reconstruct, method) for method in ("intratomo", "naf", "sax-nerf"))
