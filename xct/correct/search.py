@@ -78,4 +78,4 @@ def find(scan: Scan, *, axis: bool, sense: bool, axis_stated: bool, sense_stated
                 at_given, least = fine.misfit(given, reversing, column), found[1]
     if abs(column - given) > tolerance and at_given > needed(axis_stated) * least:
         return Finding(column, reverse)
-    return Finding(given if is_firm else None, reverse)
+    return Finding(given if is_firm and abs(column - given) < 1 else None, reverse)
