@@ -1,7 +1,7 @@
 """Reconstruct many scans, each into a folder of its own."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -58,7 +58,7 @@ def recon_many(
         overwrite: Reconstruct every scan again, replacing what is there.
     """
     folder, progress = Path(output).expanduser(), progress or Progress()
-    names = _names(sources, folder)
+    names = distinct(sources, folder)
     request = resolve(method, recipe, settings)
     place = str(ranks.join(device if request.spec.cuda or device != "auto" else "cpu"))
     asked = ledger.request(request.name, request.scan_settings, request.settings, folder)
@@ -67,7 +67,6 @@ def recon_many(
     planned = ranks.on_first(lambda: [outcome.as_json() for outcome in _plan(names, folder, asked, overwrite)])
     outcomes = [Outcome.from_json(table) for table in planned]
     waiting = [index for index, outcome in enumerate(outcomes) if outcome.status == "not started"]
-    mine = waiting[ranks.rank() :: ranks.size()]
     for outcome in outcomes:
         if outcome.status == "failed":
             progress.note(f"{outcome.source} failed: {outcome.message}")
@@ -79,15 +78,27 @@ def recon_many(
         with on_interrupt(progress.stop):
             _keep(made, outcome, overwrite)
 
+    work_through(outcomes, waiting, reconstruct, progress)
+    return outcomes
+
+
+def work_through(
+    outcomes: list[Outcome], waiting: list[int], job: Callable[[Outcome], None], progress: Progress
+) -> None:
+    """Deal the `waiting` indices out to the ranks, run `job` on each, and bring every rank's `outcomes` up to date.
+
+    `job` sets the status of its outcome. If it raises, that one has failed and the others go on.
+    """
+    mine = sorted(waiting[ranks.rank() :: ranks.size()])
     try:
         for step in progress.steps(SCANS, len(mine)):
             outcome, started = outcomes[mine[step]], time.perf_counter()
             progress.note(f"{outcome.source} ({step + 1} of {len(mine)})")
             outcome.status, outcome.rank = "interrupted", ranks.rank()
             try:
-                reconstruct(outcome)
+                job(outcome)
             except Exception as error:
-                outcome.status, outcome.message = "failed", _explained(error)
+                outcome.status, outcome.message = "failed", explained(error)
                 progress.note(f"{outcome.source} failed: {outcome.message}")
             outcome.seconds = time.perf_counter() - started
     except KeyboardInterrupt:
@@ -95,10 +106,9 @@ def recon_many(
     for share in ranks.gather([(index, outcomes[index].as_json()) for index in mine]):
         for index, table in share:
             outcomes[index] = Outcome.from_json(table)
-    return outcomes
 
 
-def _names(sources: Iterable[str | Path], output: Path) -> list[str]:
+def distinct(sources: Iterable[str | Path], output: Path) -> list[str]:
     """Each input once, by whichever paths it was named; and not the output, which a wildcard catches on a rerun."""
     given = [sources] if isinstance(sources, str | Path) else list(sources)
     if not given or not all(isinstance(source, str | Path) for source in given):
@@ -118,7 +128,7 @@ def _plan(names: list[str], output: Path, asked: dict[str, Any], overwrite: bool
             if not overwrite and (record := ledger.finished(outcome.source, outcome.folder, output, asked)):
                 outcome.status, outcome.scores = "skipped", record["scores"]
         except (XctError, OSError) as error:
-            outcome.status, outcome.message = "failed", _explained(error)
+            outcome.status, outcome.message = "failed", explained(error)
     return outcomes
 
 
@@ -132,7 +142,7 @@ def _keep(made: run.Run, outcome: Outcome, overwrite: bool) -> None:
     outcome.status, outcome.scores = "interrupted" if made.interrupted else "done", made.scores
 
 
-def _explained(error: Exception) -> str:
+def explained(error: Exception) -> str:
     if isinstance(error, MemoryError):
         return "The machine ran out of memory. Choose a coarser grid with --size, or fewer --views."
     text = " ".join(str(error).split())

@@ -18,7 +18,7 @@ from xct.progress import Progress
 _SCORES = {"psnr": ("PSNR", "{:.2f}"), "ssim": ("SSIM", "{:.4f}"), "unused_view_psnr": ("Unused views", "{:.2f}")}
 
 
-class _OneScanAtATime(Progress):
+class OneScanAtATime(Progress):
     """Gives each scan bars of its own."""
 
     def __init__(self) -> None:
@@ -49,7 +49,7 @@ def run(
     """Reconstruct every scan and print a summary. Exits with 1 if any failed, and with 130 after Ctrl-C."""
     # The default is the same each time, so that a rerun finds its finished scans.
     output = output or Path("xct-runs", f"batch-{registry.find(method)[0]}" if method else "batch")
-    first, drawn = ranks.rank() == 0, _OneScanAtATime()
+    first, drawn = ranks.rank() == 0, OneScanAtATime()
     progress = drawn if first else Progress()
     try:
         outcomes = recon_many(
