@@ -1,0 +1,50 @@
+"""Uses a trained generator: on radiographs, on a scan and on a test set."""
+
+import torch
+from torch import Tensor
+
+from xct import devices
+from xct.datasets.cases import Cases
+from xct.learned.exam import Exam
+from xct.learned.models import open_model, preparation_of, restore
+from xct.learned.settings import ModelSettings, ScoreSettings
+from xct.method import Reconstruction
+from xct.model import Evaluation, Model
+from xct.progress import Progress
+from xct.scan import Scan
+from xct_x2ct_gan.networks import Generator
+from xct_x2ct_gan.settings import STAGE, TrainSettings
+
+NAME = "x2ct-gan"
+
+
+def _generator(model: Model) -> Generator:
+    return restore(Generator(model.settings(TrainSettings)), model, STAGE)
+
+
+@torch.no_grad()
+def _generate(model: Model, views: Tensor, progress: Progress) -> Tensor:
+    """From [view, row, col] to [x, y, z] in [0, 1]. It is one pass, so a stop has nothing to cut short."""
+    progress.advance("Generating", 0, 1)
+    values = _generator(model)(devices.put(views)[None])[0].clamp(max=1).cpu()
+    progress.advance("Generating", 1, 1)
+    return values
+
+
+def reconstruct(scan: Scan, settings: ModelSettings, progress: Progress) -> Reconstruction:
+    model = open_model(settings.model, NAME, progress)
+    preparation = preparation_of(model)
+    values = _generate(model, preparation.views_of_scan(scan), progress)
+    return Reconstruction(preparation.attenuation(values, scan.grid).numpy(), notes=model.limits[:1])
+
+
+def evaluate(model: Model, data: str | None, settings: ScoreSettings, progress: Progress) -> Evaluation:
+    generator = _generator(model)
+
+    def predict(cases: Cases, views: Tensor) -> dict[str, Tensor]:
+        return {NAME: generator(devices.put(views))}
+
+    exam = Exam(model, data, model.settings(TrainSettings).data, settings, progress)
+    for suffix, views in (("", exam.views), *exam.trials()):
+        exam.score(NAME, predict, views, suffix)
+    return exam.result([NAME, "tv", "nearest case"])
