@@ -15,14 +15,18 @@ QUICK = {
     "asd-pocs": {"rounds": 4, "tv_steps": 3},
     "tv": {"quality": "draft"},
     "r2-gaussian": {"quality": "draft", "steps": 60},
+    "naf": {"steps": 250, "samples": 16},
+    "intratomo": {"steps": 10, "samples": 16},
+    "sax-nerf": {"steps": 10, "samples": 16},
 }
+TOO_BRIEF = ("intratomo", "sax-nerf")  # to be right; test_neural_fields.py gives them longer
 # Those that learn are tried in sharing/test_trained_model.py.
 UNTRAINED = [method.name for method in registry.methods() if not (method.spec and method.spec.training)]
 
 
 @cache
 def trial_of(method):
-    return testing.Trial(method, QUICK.get(method, {}))
+    return testing.Trial(method, QUICK.get(method, {}), tolerance=None if method in TOO_BRIEF else 0.3)
 
 
 @pytest.mark.parametrize("check", testing.CHECKS)
