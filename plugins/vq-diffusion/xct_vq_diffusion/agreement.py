@@ -1,0 +1,47 @@
+"""Makes a generated volume agree with measured projections, changing it most where its samples differ most."""
+
+import torch
+from torch import Tensor
+
+from xct.ops.priors import blur
+from xct.ops.projector import Projector
+from xct.ops.resize import binned
+from xct.progress import Progress
+from xct.scan import Scan
+from xct.solvers.noise import noise_level
+
+_ITERATIONS = 60
+_FLOOR, _MATTER = 1e-4, 0.01  # variance of any voxel, and of each unit of matter in it, at a full scale of 1
+_SMOOTH = 0.3
+
+
+def gain(scan: Scan, volume: Tensor) -> float:
+    """The factor that gives a volume on the scan's grid the mass that the scan shows. Views do not tell the model."""
+    mass = float(Projector(scan.grid, scan.geometry).forward(volume.contiguous()).sum())
+    return max(float(scan.projections.sum()), 0) / mass if mass > 0 else 1.0
+
+
+def agree(scan: Scan, mean: Tensor, spread: Tensor, scale: float, progress: Progress) -> Tensor:
+    """The non-negative volume x with the least Σ (x - mean)² / variance + ‖Ax - y‖² / noise².
+
+    Found by accelerated ascent on the dual, which has one number for each ray.
+
+    Args:
+        mean, spread: Of the samples, in 1/mm on the scan's grid.
+        scale: The attenuation of the densest matter.
+    """
+    scan = binned(scan, scan.grid)
+    projector, measured = Projector(scan.grid, scan.geometry), torch.from_numpy(scan.projections)
+    variance = blur(spread.square() + _MATTER * scale * mean + _FLOOR * scale**2, [_SMOOTH] * 3)
+    noise = noise_level(scan.projections) ** 2
+    curvature = projector.forward(variance * projector.adjoint(torch.ones_like(measured)))
+    step = torch.where(curvature > 0, 1 / (curvature + noise), 0)
+
+    def volume_of(dual: Tensor) -> Tensor:
+        return projector.adjoint(dual).mul_(variance).add_(mean).relu_()
+
+    dual = ahead = torch.zeros_like(measured)
+    for index in progress.steps("Agreeing with the projections", _ITERATIONS):
+        earlier, dual = dual, ahead + step * (measured - projector.forward(volume_of(ahead)) - noise * ahead)
+        ahead = dual + index / (index + 3) * (dual - earlier)
+    return volume_of(dual)

@@ -1,0 +1,68 @@
+"""The two ways to a volume: from pictures alone, and from a scan whose geometry is known."""
+
+from pathlib import Path
+
+import numpy as np
+from torch import Tensor
+
+from xct.datasets.preparation import Preparation
+from xct.datasets.views import resampled, stretched
+from xct.errors import XctError
+from xct.learned.models import open_model
+from xct.method import Reconstruction
+from xct.progress import Progress
+from xct.scan import Scan
+from xct.volume import Grid
+from xct_vq_diffusion.agreement import agree, gain
+from xct_vq_diffusion.networks import Generator, Moments
+from xct_vq_diffusion.settings import ReconSettings
+
+
+def _result(values: Tensor, spread: Tensor, moments: Moments, views: int, *notes: str) -> Reconstruction:
+    result = Reconstruction(values.numpy(), details={"samples": moments.count, "model_views": views}, notes=notes)
+    if moments.count > 1:
+        result.maps = {"uncertainty": spread.numpy()}
+        result.notes += (f"volume-uncertainty.nrrd is the standard deviation of {moments.count} samples, in 1/mm.",)
+    return result
+
+
+def from_pictures(paths: list[Path], settings: ReconSettings, progress: Progress) -> tuple[Reconstruction, Grid]:
+    generator = Generator.load(open_model(settings.model, "vq-diffusion", progress))
+    generator.check_count(len(paths))
+    preparation = generator.preparation
+    first = preparation.model_copy(update={"angles": preparation.angles[: len(paths)]})
+    views = first.views_of_pictures(paths, settings.invert)
+    moments = generator.moments(views[None], settings, np.random.default_rng(settings.seed), progress)
+    mean, spread = (preparation.attenuation(values[0]) for values in (moments.mean, moments.spread))
+    return _result(mean, spread, moments, len(paths)), preparation.grid
+
+
+def _views_in(scan: Scan, preparation: Preparation, counts: list[int]) -> Tensor:
+    """As many of the model's views as the scan has."""
+    wanted = preparation.geometry(preparation.cube(scan.grid))[: counts[-1]]
+    try:
+        return stretched(resampled(scan, wanted).clamp_min(0))
+    except XctError:
+        if len(counts) == 1:
+            raise
+        return _views_in(scan, preparation, counts[:-1])
+
+
+def placed(scan: Scan, preparation: Preparation, mean: Tensor, spread: Tensor) -> tuple[Tensor, Tensor, float]:
+    """A mean and a spread in 1/mm on the scan's grid, scaled to the scan's mass; and the full scale that goes along."""
+    mean, spread = (preparation.attenuation(values, scan.grid) for values in (mean, spread))
+    factor = gain(scan, mean)
+    return factor * mean, factor * spread, factor * preparation.full_scale
+
+
+def reconstruct(scan: Scan, settings: ReconSettings, progress: Progress) -> Reconstruction:
+    generator = Generator.load(open_model(settings.model, "vq-diffusion", progress))
+    views = _views_in(scan, generator.preparation, generator.coder.settings.view_counts)
+    moments = generator.moments(views[None], settings, np.random.default_rng(settings.seed), progress)
+    mean, spread, scale = placed(scan, generator.preparation, moments.mean[0], moments.spread[0])
+    if not settings.agree:
+        return _result(mean, spread, moments, len(views), "This volume is generated, not measured.")
+    note = "This volume agrees with the projections. What they leave open is generated, not measured."
+    result = _result(agree(scan, mean, spread, scale, progress), spread, moments, len(views), note)
+    result.stages = {"generated": mean.numpy()}
+    return result
