@@ -1,5 +1,7 @@
 """Uses a trained generator: on radiographs, on a scan and on a test set."""
 
+from pathlib import Path
+
 import torch
 from torch import Tensor
 
@@ -7,11 +9,13 @@ from xct import devices
 from xct.datasets.cases import Cases
 from xct.learned.exam import Exam
 from xct.learned.models import open_model, preparation_of, restore
+from xct.learned.scale import gain
 from xct.learned.settings import ModelSettings, ScoreSettings
 from xct.method import Reconstruction
 from xct.model import Evaluation, Model
 from xct.progress import Progress
 from xct.scan import Scan
+from xct.volume import Grid
 from xct_x2ct_gan.networks import Generator
 from xct_x2ct_gan.settings import STAGE, TrainSettings
 
@@ -31,11 +35,20 @@ def _generate(model: Model, views: Tensor, progress: Progress) -> Tensor:
     return values
 
 
+def from_pictures(paths: list[Path], settings: ModelSettings, progress: Progress) -> tuple[Reconstruction, Grid]:
+    model = open_model(settings.model, NAME, progress)
+    preparation = preparation_of(model)
+    values = _generate(model, preparation.views_of_pictures(paths, settings.invert), progress)
+    return Reconstruction(preparation.attenuation(values).numpy()), preparation.grid
+
+
 def reconstruct(scan: Scan, settings: ModelSettings, progress: Progress) -> Reconstruction:
     model = open_model(settings.model, NAME, progress)
     preparation = preparation_of(model)
-    values = _generate(model, preparation.views_of_scan(scan), progress)
-    return Reconstruction(preparation.attenuation(values, scan.grid).numpy(), notes=model.limits[:1])
+    values = preparation.attenuation(_generate(model, preparation.views_of_scan(scan), progress), scan.grid)
+    factor, views = gain(scan, values), len(preparation.angles)
+    note = f"This volume is generated, not measured: from {views} of the scan's views, and then scaled to its mass."
+    return Reconstruction((factor * values).numpy(), details={"model_views": views, "gain": factor}, notes=(note,))
 
 
 def evaluate(model: Model, data: str | None, settings: ScoreSettings, progress: Progress) -> Evaluation:
