@@ -97,9 +97,11 @@ class Bundle:
             self._copy_tensors(folder / run.GEOMETRY, method)
         self._copy_recipe(folder, method, spec.settings)
 
-        record = _shared_record(found.record) | extra | {"method": method, "placement": found.volume.placement.tolist()}
+        record = _shared_record(found.record) | extra
+        record.update(method=method, placement=found.volume.placement.tolist())
         (self.stage / run.RECORD).write_text(json.dumps(record, indent=2) + "\n")
         self.withheld.append("run.json: the input's name, the notes and all other text")
+        self.withheld += [f"volume-{name}.nrrd" for name in found.maps]
         rows = {"this volume": record["scores"], **record["other_scores"]}
         return Facts("reconstruction", method, spec.summary, about, rows, [*limits, *spec.limits])
 
