@@ -24,6 +24,7 @@ class Gaussians:
     scales: Tensor
     quats: Tensor
     densities: Tensor
+    integrals: Tensor | None = None  # if they were fitted unrectified: the peak that each has in every view
 
     def sample(self, grid: Grid) -> np.ndarray:
         # The kernel draws each plane across its first axis alone. With x and z swapped, a plane is the same in
@@ -35,7 +36,9 @@ class Gaussians:
         )
 
     def project(self, geometry: Geometry) -> np.ndarray:
-        return rasterize(self.means, self.scales, self.quats, self.densities, geometry, cutoff=_CUTOFF).numpy()
+        shapes, rectified = (self.means, self.scales, self.quats), self.integrals is None
+        values = self.densities if self.integrals is None else self.integrals
+        return rasterize(*shapes, values, geometry, cutoff=_CUTOFF, rectified=rectified).numpy()
 
     def write_splats(self, path: Path, placement: np.ndarray, comment: str) -> None:
         """The grey level is in proportion to the density, and the opacity grows with the attenuation across."""
@@ -61,7 +64,7 @@ class Gaussians:
 
 
 def open_field(model: dict[str, np.ndarray]) -> Field:
-    names = [part.name for part in fields(Gaussians)]
+    names = [part.name for part in fields(Gaussians) if part.default is not None or part.name in model]
     if missing := [name for name in names if name not in model]:
         raise XctError(f"The model has no {' or '.join(missing)}. Use the model.safetensors that r2-gaussian wrote.")
     return Gaussians(*(torch.tensor(model[name], dtype=torch.float32) for name in names))

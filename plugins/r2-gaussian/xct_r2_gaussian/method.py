@@ -62,7 +62,6 @@ def reconstruct(scan: Scan, settings: GaussianSettings, progress: Progress) -> R
     scaled = Scan(scan.projections * np.float32(per_mm / unit), scan.geometry.scaled(per_mm), scan.grid.scaled(per_mm))
     table, steps, misfits = _fitted(scaled, plan, rough / unit, progress)
     volume = Voxelizer.of(scaled.grid, cutoff=4.0).forward(table).mul_(unit)
-    del scaled
 
     parts = {
         "means": table[MEANS].T / per_mm,
@@ -70,6 +69,9 @@ def reconstruct(scan: Scan, settings: GaussianSettings, progress: Progress) -> R
         "quats": (table[QUATS] / table[QUATS].norm(dim=0)).T,
         "densities": table[DENSITY] * unit,
     }
+    if not plan.rectified:
+        parts["integrals"] = table[DENSITY] * _mean_path(table, scaled) * (unit / per_mm)
+    del scaled
     model = {name: part.contiguous().cpu().numpy() for name, part in parts.items()}
     result = Reconstruction(volume.cpu().numpy(), model, details={"gaussians": table.shape[1], "steps": steps})
     result.curves = {**solver.curves, "Misfit of the Gaussians, one view at a time": misfits}
