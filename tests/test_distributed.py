@@ -4,7 +4,10 @@ import json
 import multiprocessing
 import shutil
 import socket
+import subprocess
+import sys
 from importlib import import_module
+from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -147,3 +150,49 @@ def test_processes_that_cannot_meet_stop(monkeypatch, environment):
         monkeypatch.setenv(name, value)
     with pytest.raises(XctError, match="launched together but are not synchronised"):
         ranks.join()
+
+
+VQ = {"method": "vq-diffusion", "recipe": "smoke", "data.cases": 12}
+for stage in ("picture", "volume", "transformer"):
+    # A large epsilon keeps Adam from blowing the rounding of a gradient that should be zero up into a whole step.
+    VQ |= {f"{stage}.{key}": value for key, value in {"steps": 5, "batch": 4, "epsilon": 1e-3, "warmup": 0}.items()}
+VQ |= {"picture.critic_from": 1, "volume.critic_from": 1, "picture.augment_cases": 40, "volume.augment_cases": 40}
+VQ |= {"picture.codebook": "gradient", "volume.codebook": "average"}
+GAN = {"method": "x2ct-gan", "recipe": "smoke", "data.cases": 12, "gan.steps": 5, "gan.epsilon": 1e-3}
+
+
+@pytest.mark.parametrize(("method", "zero"), [("vq", 0), ("vq", 1), ("vq", 2), ("vq", 3), ("gan", 0), ("gan", 3)])
+def test_real_methods_on_two_ranks_match_one_process(toy, launch, alone, tmp_path, method, zero):
+    if zero and not find_spec("deepspeed"):
+        pytest.skip("needs the deepspeed extra")
+    settings = {"vq": VQ, "gan": GAN}[method]
+    both, one = launch(2, tmp_path / "model", zero=zero, **settings), alone(**settings)
+    assert (5, "training", "critic_loss") in [key[1:] for key in history(both)]
+    assert_close(toy.tensors(both), toy.tensors(one), rtol=1e-5, atol=1e-5)
+    assert history(both) == pytest.approx(history(one), rel=1e-3)
+
+
+@pytest.mark.parametrize(("zero", "machines"), [(0, 1), pytest.param(3, 2, marks=needs_deepspeed)])
+def test_accelerate_launch_with_the_shipped_configs(toy, tmp_path, zero, machines):
+    name = ("one-machine" if machines == 1 else "several-machines") + ("-zero" if zero else "")
+    launcher = ["-m", "accelerate.commands.launch", "--config_file", files("xct_recipes") / f"accelerate/{name}.yaml"]
+    launcher += ["--num_processes", "2", "--main_process_ip", "127.0.0.1", "--main_process_port", free_port()]
+    launcher += ["--gradient_accumulation_steps", "2", "--zero_stage", str(zero)] if zero else []
+    job = ["-m", "xct", "train", "vq-diffusion", "--recipe", "smoke", "-o", "model"] + (
+        [] if zero else ["--accumulate", "2"]
+    )
+    job += [f"--set={key}={value}" for key, value in VQ.items() if "." in key]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "cwd": tmp_path}
+    processes = [
+        subprocess.Popen([sys.executable, *launcher, "--machine_rank", str(machine), *job], **pipes)
+        for machine in range(machines)
+    ]
+    try:
+        said = "".join(process.communicate(timeout=600)[0] for process in processes)
+    finally:
+        for process in processes:
+            process.terminate()
+    assert [process.returncode for process in processes] == [0] * machines, said
+    assert (said.count("transformer 5:"), said.count("The model is in")) == (1, 1)
+    found = record(tmp_path / "model")
+    assert [found[key] for key in ("world_size", "zero", "precision", "accumulate")] == [2, zero, "bf16", 2]

@@ -126,6 +126,7 @@ def test_the_folder_keeps_what_may_be_shared_apart(toy):
     assert model.files == ["model.json", "recipe.toml", "coder.safetensors", "guesser.safetensors"]
     assert not any(b"Smith" in Path("model", name).read_bytes() for name in model.files)
     assert {path.suffix for path in contents("model")} <= {".json", ".toml", ".safetensors", ".png", ""}
+    assert len({Path("model", name).stat().st_mode for name in model.files}) == 1
     assert len(list(Path("model/samples").iterdir())) == 3
     assert model.scores["coder"]["seen"] == pytest.approx(1)  # each validation case counted once
     assert_close(toy.tensors(train("again", "/ward/Smith", recipe="model").folder), toy.tensors(model.folder), **EXACT)
@@ -205,7 +206,7 @@ def test_lasting_nans_end_training_and_leave_the_last_good_checkpoint(toy, monke
         ({"coder": {"steps": 8}}, "would spoil guesser"),
         ({"guesser": {"steps": 3}}, "already taken 6"),
         ({"overwrite": True, "coder": {"stpes": 3}}, "no setting 'stpes'"),
-        ({"overwrite": True, "coder": {"steps": 0}}, "steps = 0"),
+        ({"overwrite": True, "coder": {"steps": 0}}, "In coder: steps = 0"),
         ({"overwrite": True, "coder": 3}, "table of settings"),
         ({"overwrite": True, "accumulate": 3}, "multiple of 3"),
         ({"overwrite": True, "recipe": "absent"}, "no recipe"),
@@ -256,11 +257,13 @@ def test_the_command_line_trains_and_scores(toy, capsys):
         return capsys.readouterr()
 
     assert "Stages: coder, guesser" in run("train toy --help").out
+    listed = run("train toy --list-settings --set shape=[2,3] --set coder.batch=2").out.split()
+    assert {"coder.batch=2", "guesser.batch=8", "shape=[2,"} <= set(listed)
     said = run("train toy -o model --seed 2 --set coder.steps=4 --device cpu")
     assert "coder 4:" in said.err and "The model is in model." in said.out
     shown = run("eval model cases --set scale=0 -o scores --save").out
     assert [line.split() for line in shown.splitlines()[:3]] == [["size", "[b]"], ["toy", "0", "2"], ["mean", "0", "–"]]
-    table = json.loads(run("eval model cases --set scale=0 --json").out)["table"]
+    table = json.loads(run("eval model cases --scale 0 --json").out)["table"]
     assert table == json.loads(Path("scores/scores.json").read_text())["table"] == xct.eval("model", scale=0)["table"]
     assert models.read(Path("model")).scores["toy"] == table["toy"]
     with pytest.raises(XctError, match="already holds"):

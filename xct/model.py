@@ -4,10 +4,11 @@
 record the training: they hold local paths and pictures of the data.
 """
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, get_origin
 
 from pydantic import BaseModel, Field, StringConstraints
 from pydantic_core import from_json
@@ -120,12 +121,8 @@ def read(folder: Path) -> Model:
 
 
 def resolve_settings(model: type[recipes.S], *layers: Mapping[str, Any]) -> recipes.S:
-    """As `recipe.validate`, but tables merge key by key, and "stage.key" names a key in one."""
-    tables = {
-        name: kind
-        for name, field in model.model_fields.items()
-        if isinstance(kind := field.annotation, type) and issubclass(kind, Settings)
-    }
+    """As `recipe.validate`, but tables merge key by key, "stage.key" names a key in one, and "8,8" is a list."""
+    tables = tables_of(model)
     values: dict[str, Any] = {}
     inner: dict[str, list[Mapping[str, Any]]] = {name: [] for name in tables}
     for name in tables:
@@ -134,11 +131,20 @@ def resolve_settings(model: type[recipes.S], *layers: Mapping[str, Any]) -> reci
     for key, value in (item for layer in layers for item in layer.items() if item[1] is not None):
         table, dot, rest = key.partition(".")
         if table not in tables:
-            values[key] = value
+            listed = key in model.model_fields and get_origin(model.model_fields[key].annotation) in (tuple, list)
+            values[key] = re.findall(r"[^\s,()\[\]]+", value) if listed and isinstance(value, str) else value
         elif dot or isinstance(value, Mapping):
             inner[table].append({rest: value} if dot else value)
         else:
-            raise XctError(f"{key} is a table of settings. Name one in it, as in --set {key}.steps=500.")
-    return recipes.validate(
-        model, values, {name: resolve_settings(kind, *inner[name]) for name, kind in tables.items()}
-    )
+            raise XctError(f"{key} is a table of settings. Name one in it, as in --set {key}.KEY=VALUE.")
+    for name, kind in tables.items():
+        try:
+            values[name] = resolve_settings(kind, *inner[name])
+        except XctError as error:
+            raise XctError(f"In {name}: {error}") from None
+    return recipes.validate(model, values)
+
+
+def tables_of(model: type[Settings]) -> dict[str, type[Settings]]:
+    kinds = {name: field.annotation for name, field in model.model_fields.items()}
+    return {name: kind for name, kind in kinds.items() if isinstance(kind, type) and issubclass(kind, Settings)}

@@ -6,7 +6,7 @@ from safetensors.torch import load_file
 from torch import nn
 from torch.nn import functional as F
 
-from xct.method import MethodSpec, Settings
+from xct.method import MethodSpec, Settings, flag
 from xct.model import Evaluation
 from xct.settings.training import Schedule, TrainingSpec, TrainSettings
 from xct.training import Task, Trainer, adaptive_weight
@@ -33,6 +33,7 @@ NANS = {
 
 class ToySettings(TrainSettings):
     width: int = 5
+    shape: tuple[int, ...] = (1, 16)
     coder: Schedule = Schedule(**COMMON, clip=0.05, weight_decay=0.1, average=0.5, average_every=2)
     guesser: Schedule = Schedule(**COMMON, final_rate=0.1)
 
@@ -122,7 +123,7 @@ class ToyTrainer(Trainer):
 
 
 class EvalSettings(Settings):
-    scale: float = 1
+    scale: float = flag(1, "Of the size.")
 
 
 def tensors(folder):

@@ -10,6 +10,7 @@ from xct import metrics
 from xct.api import inputs
 from xct.api.assess import assess, names_model
 from xct.errors import XctError
+from xct.hounsfield import attenuation
 from xct.scan import Scan
 from xct.volume import Volume
 
@@ -19,7 +20,7 @@ def _volume(source: inputs.Source, size: int | None = None) -> Volume:
     volume = found.reference if isinstance(found, Scan) else found
     if volume is None:
         raise XctError(f"{inputs.label(source)} is a scan with no reference. Reconstruct all its views, and use that.")
-    return inputs.attenuation(volume)
+    return attenuation(volume)
 
 
 def eval(

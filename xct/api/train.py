@@ -9,14 +9,13 @@ from typing import Any
 
 import torch
 
-from xct import devices, ranks, registry, run
+from xct import devices, ranks, run
 from xct import model as models
 from xct.api import learners
 from xct.api.machine import machine
 from xct.errors import XctError
 from xct.io.whole import check_writable
 from xct.progress import Progress, on_interrupt
-from xct.settings.training import TrainingSpec
 from xct.training import folder, plan
 from xct.training.course import Course
 from xct.training.launch import setup_for
@@ -60,7 +59,7 @@ def train(
         model = models.read(output) if exists else models.Model(method=name, folder=output)
         kept = [each for each in plan.begun(spec, model) if each not in dropped]
         stored = output if recipe is None and exists and not afresh and (output / models.RECIPE).exists() else None
-        resolved = models.resolve_settings(spec.settings, _recipe(name, spec, recipe or stored), settings)
+        resolved = models.resolve_settings(spec.settings, learners.recipe_settings(name, recipe or stored), settings)
         ranks.agree([resolved.model_dump(mode="json"), chosen, overwrite], "their settings")
         pending = plan.to_run(spec, model, resolved, chosen, kept)
         if kept:
@@ -115,13 +114,6 @@ def _on(device: torch.device) -> Iterator[None]:
             raise XctError(
                 f"{device} ran out of memory. Split each batch into more passes with --accumulate."
             ) from None
-
-
-def _recipe(method: str, spec: TrainingSpec, recipe: str | Path | None) -> dict[str, Any]:
-    named = learners.named_recipes(spec)
-    if recipe is not None and str(recipe) not in named and not Path(recipe).exists():
-        raise XctError(f"There is no recipe {str(recipe)!r}. Give {' or '.join([*named, 'the path of a TOML file'])}.")
-    return registry.find_recipe(named.get(str(recipe), recipe), method).settings
 
 
 def _claim(output: Path, method: str, held: ExitStack) -> None:

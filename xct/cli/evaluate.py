@@ -1,18 +1,31 @@
-"""`xct eval`."""
+"""`xct eval`. The methods that learn add options to it, so the real command is built when it is used."""
 
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 from xct.cli import options
-from xct.cli.flags import assigned
+from xct.cli.flags import assigned, with_flags
 from xct.errors import XctError
 
 _PANEL = "For a model"
 
 
-def command(
+def command() -> None:
+    """Score a volume against a reference (PSNR and SSIM), or a trained model on a test set."""
+
+
+class Command(TyperCommand):
+    def make_context(self, info_name: str | None, args: list[str], parent: Any = None, **extra: Any) -> Any:
+        from xct.api import learners
+
+        panels = {f"For a model of {name}": learners.find(name)[1].eval_settings for name in learners.names()}
+        return with_flags(_evaluate, panels, command.__doc__).make_context(info_name, args, parent, **extra)
+
+
+def _evaluate(
     volume: Annotated[str, Argument(metavar="VOLUME|MODEL", help="A run folder, a volume file or a trained model.")],
     reference: Annotated[
         str | None,
@@ -34,13 +47,13 @@ def command(
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting of the scoring.", rich_help_panel=_PANEL)
     ] = None,
     device: Annotated[str | None, Option(help="auto, cpu, cuda or cuda:N.", rich_help_panel=_PANEL)] = None,
+    **flags: Any,
 ) -> None:
-    """Score a volume against a reference (PSNR and SSIM), or a trained model on a test set."""
-    given = assigned(assignments, {})
+    given = assigned(assignments, flags)
     if taken := given.keys() & {"volume", "reference", "name", "data", "save", "peak"}:
         raise XctError(f"{taken.pop()} is not a setting. See `xct eval --help`.")
-    flags = {"output": output, "overwrite": overwrite, "save": save, "device": device}
-    given |= {key: value for key, value in flags.items() if value}
+    common = {"output": output, "overwrite": overwrite, "save": save, "device": device}
+    given |= {key: value for key, value in common.items() if value}
 
     from xct.api.assess import names_model
     from xct.api.evaluate import eval

@@ -46,12 +46,19 @@ def _train(
     overwrite: Annotated[
         bool, Option("--overwrite", help="Start these stages again, and drop those that build on them.")
     ] = False,
+    list_settings: Annotated[
+        bool, Option("--list-settings", help="Show every setting, with its value in the recipe, and do not train.")
+    ] = False,
     as_json: options.Json = False,
     **flags: Any,
 ) -> None:
-    settings = assigned(assignments, flags | {"device": device})
+    settings = assigned(assignments, flags)
     if taken := settings.keys() & {"data", "stage"}:
         raise XctError(f"{taken.pop()} is not a setting. See `xct train {method} --help`.")
+    if list_settings:
+        _list_settings(method, recipe, settings, as_json)
+        return
+    settings["device"] = device
 
     from xct import ranks
     from xct.api.train import train
@@ -78,3 +85,19 @@ def _train(
         display.out.print(outcome, soft_wrap=True)
     if progress.stopped:
         raise typer.Exit(130)
+
+
+def _list_settings(method: str, recipe: str | None, settings: dict[str, Any], as_json: bool) -> None:
+    from xct.api import learners
+    from xct.cli.display import show_facts
+    from xct.model import resolve_settings, tables_of
+
+    resolved = resolve_settings(learners.find(method)[1].settings, learners.recipe_settings(method, recipe), settings)
+    tables = {"": resolved} | {f"{name}.": getattr(resolved, name) for name in tables_of(type(resolved))}
+    rows = {
+        f"{prefix}{key}={'' if value is None else value}": type(table).model_fields[key].description or ""
+        for prefix, table in tables.items()
+        for key, value in table.model_dump(mode="json").items()
+        if f"{key}." not in tables
+    }
+    show_facts(resolved.model_dump(mode="json") if as_json else rows, as_json)

@@ -29,7 +29,11 @@ def checkpoint_of(folder: Path, stage: str) -> Path:
 def write_tensors(path: Path, tensors: dict[str, Tensor], **notes: Any) -> None:
     plain = {name: value.detach().to("cpu", copy=True).contiguous() for name, value in tensors.items()}
     with staged(path.parent, last=path.name) as stage:
+        (stage / path.name).touch()
+        mode = (stage / path.name).stat().st_mode
         save_file(plain, stage / path.name, {"xct": json.dumps({"format_version": FORMAT_VERSION, **notes})})
+        # Left alone, it would be for its owner only, whatever the umask.
+        (stage / path.name).chmod(mode)
 
 
 def read_checkpoint(path: Path, tensors: bool = True) -> tuple[dict[str, Tensor], dict[str, Any]]:

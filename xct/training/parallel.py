@@ -27,6 +27,7 @@ def _accelerator(setup: Setup, zero: dict[str, Any] | None = None) -> Accelerato
     cpu = setup.device.type == "cpu"
     # Accelerate and DeepSpeed use names that torch has deprecated, which is nothing that a user could mend.
     warnings.filterwarnings("ignore", r"`(broadcast_buffers|torch\.distributed\.\w+)` is deprecated", FutureWarning)
+    warnings.filterwarnings("ignore", "Grad strides do not match")  # said even of axes of length 1
     with patch_environment(
         accelerate_use_cpu=cpu and not zero,
         accelerate_use_deepspeed=bool(zero),
