@@ -45,7 +45,7 @@ def _on_grid(opened: Opened, grid: Grid, gaussians: bool | None) -> Planes:
 
 
 def _holds_hounsfield(opened: Opened) -> bool:
-    from xct.api.inputs import is_hounsfield
+    from xct.hounsfield import is_hounsfield
 
     if opened.is_attenuation or opened.planes.description == HOUNSFIELD:
         return not opened.is_attenuation
@@ -55,7 +55,7 @@ def _holds_hounsfield(opened: Opened) -> bool:
 
 def _in_hounsfield(planes: Planes, opened: Opened, water: float | None, is_asked: bool) -> Planes:
     """Values in an unknown unit are converted only if the user asked for it."""
-    from xct.api.inputs import WATER
+    from xct.hounsfield import WATER
 
     if _holds_hounsfield(opened):
         if water is not None:

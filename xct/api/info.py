@@ -7,23 +7,33 @@ import numpy as np
 
 from xct import run
 from xct.api import inputs, machine
-from xct.geometry import dot, norm
+from xct.geometry import Geometry, dot, norm
+from xct.hounsfield import is_hounsfield
+from xct.io import loading
+from xct.io.described import Description, Orbit
+from xct.recipe import ScanSettings, validate
 from xct.scan import Scan, arc
 
+_GLANCE = (2**26, 30)  # of a scan with more pixels than this, only so many views are corrected
 
-def _describe_scan(scan: Scan) -> dict[str, Any]:
-    geometry = scan.geometry
+
+def _describe_geometry(geometry: Geometry) -> dict[str, Any]:
     along, closed = arc(geometry.angles)
     distances = {
         "source_to_axis_mm": norm(geometry.source[:, :2]),
         "source_to_detector_mm": dot(geometry.beam, geometry.normal),
     }
     return {
-        "kind": "scan",
         "geometry": str(geometry),
         "arc_degrees": 360.0 if closed else float(np.degrees(along.max())),
         **({} if geometry.is_parallel else {key: float(np.median(values)) for key, values in distances.items()}),
         "pixel_mm": [float(norm(geometry.u[0])), float(norm(geometry.v[0]))],
+    }
+
+
+def _describe_scan(scan: Scan) -> dict[str, Any]:
+    return {
+        **_describe_geometry(scan.geometry),
         "range": [float(scan.projections.min()), float(scan.projections.max())],
         "grid": str(scan.grid),
         "reference": scan.reference is not None,
@@ -32,18 +42,64 @@ def _describe_scan(scan: Scan) -> dict[str, Any]:
     }
 
 
-def info(source: inputs.Source = None) -> dict[str, Any]:
-    """Describe a scan, a volume or a run folder; or, given nothing, this machine."""
+def _describe_part(found: Description) -> dict[str, Any]:
+    """What is known of a scan that cannot be read yet."""
+    geometry, orbit = found.geometry(), found.route
+    if geometry and (found.frames or found.detector):
+        return _describe_geometry(geometry)
+    if not isinstance(orbit, Orbit):  # the detector is known from the images alone
+        return _describe_geometry(orbit) | {"geometry": f"{len(orbit)} views", "pixel_mm": None}
+    return {
+        "geometry": None if orbit.degrees is None else f"{len(orbit.degrees)} views",
+        "source_to_axis_mm": orbit.source_to_axis,
+        "source_to_detector_mm": orbit.source_to_detector,
+        "pixel_mm": orbit.pixel and list(orbit.pixel),
+    }
+
+
+def _describe_files(found: Description, settings: ScanSettings) -> dict[str, Any]:
+    facts: dict[str, Any] = {"format": found.format}
+    for name, frames in {"images": found.frames, "flats": found.flats, "darks": found.darks}.items():
+        facts[name] = frames and f"{len(frames)} of {frames.shape[1]}×{frames.shape[2]} pixels, {frames.dtype.name}"
+    missing = found.missing()
+    if not missing:
+        whole = loading.whole_geometry(found)
+        whole = whole[:-1] if loading.repeats_first(whole) else whole
+        glances = not settings.views and np.prod(whole.shape, dtype=float) > _GLANCE[0] and len(whole) > _GLANCE[1]
+        chosen = settings.model_copy(update={"views": _GLANCE[1]}) if glances else settings
+        try:
+            scan = inputs.corrected(found, chosen, str(found.path))
+        except loading.Undecided as question:
+            missing = [str(question)]
+        else:
+            facts |= _describe_scan(scan)
+            if glances:
+                every = loading.choose_pixels(whole, settings, settings.size, found.is_sized).geometry(whole)
+                notes = [note for note in scan.notes if not note.startswith(f"Kept {_GLANCE[1]} of")]
+                facts |= _describe_geometry(every) | {"test_views": 0, "notes": [*notes, "Judged from some views."]}
+            return facts | {"missing": []}
+    return facts | _describe_part(found) | {"notes": found.notes, "missing": missing}
+
+
+def info(source: inputs.Source = None, **settings: Any) -> dict[str, Any]:
+    """Describe a scan, a volume or a run folder; or, given nothing, this machine.
+
+    Args:
+        settings: Those for reading a scan and placing its axis. What a scan still lacks is listed as `missing`.
+    """
     if source is None:
         return machine.describe()
     if isinstance(source, str | Path) and (Path(source) / run.RECORD).exists():
         return {"kind": "run", **run.read_record(Path(source))}
-    found = inputs.load(source)
+    found, chosen = inputs.find(source, validate(ScanSettings, settings))
+    if isinstance(found, Description):
+        return {"kind": "scan", **_describe_files(found, chosen)}
     if isinstance(found, Scan):
-        return _describe_scan(found)
+        return {"kind": "scan", **_describe_scan(inputs.corrected(found, chosen, inputs.label(source)))}
     return {
         "kind": "volume",
         "grid": str(found.grid),
         "range": [float(found.values.min()), float(found.values.max())],
-        "values": "Hounsfield units" if inputs.is_hounsfield(found) else "attenuation in 1/mm",
+        "values": "Hounsfield units" if is_hounsfield(found) else "attenuation in 1/mm",
+        "notes": list(found.notes),
     }

@@ -1,23 +1,27 @@
 """Turns what the user names into the scan that is reconstructed."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from xct import io, memory, simulation
-from xct.correct.air import without_air
-from xct.correct.sense import with_fitting_sense
+from xct import memory, simulation
+from xct.correct.align import aligned, framed
 from xct.errors import XctError
+from xct.hounsfield import WATER, attenuation
+from xct.io import formats, loading
+from xct.io.described import Description
 from xct.ops.resize import resize_volume
 from xct.phantoms import phantom
 from xct.recipe import ScanSettings
 from xct.scan import Scan
+from xct.settings.reading import option
 from xct.volume import Grid, Volume
 
 Source = str | Path | Scan | Volume | None
-WATER = 0.02  # 1/mm, near 60 keV
+_PIXEL_SETTINGS = ("bin", "crop_rows", "crop_columns")
 
 
 def label(source: Source) -> str:
@@ -28,30 +32,52 @@ def label(source: Source) -> str:
     return "phantom" if source is None else str(source)
 
 
-def load(source: Source, size: int | None = None) -> Scan | Volume:
-    """Read a source, correcting a scan whose format leaves the air level and the sense of rotation open."""
+def find(source: Source, settings: ScanSettings, expects_volume: bool = False) -> tuple[formats.Found, ScanSettings]:
+    """What a source holds, and the settings with those of its geometry file. A measured scan is only described."""
     if isinstance(source, Scan | Volume):
-        return source
+        return source, settings
     kind, _, name = label(source).partition(":")
     if kind == "phantom" and not (source and Path(source).exists()):
-        return phantom(name or "head", size or 256)
-    path = Path(label(source)).expanduser()
-    found = io.read(path)
-    if isinstance(found, Scan) and path.suffix.lower() == ".npz":
-        return with_fitting_sense(without_air(found))
-    return found
+        return phantom(name or "head", settings.size or 256), settings
+    found, reading = formats.find(Path(label(source)).expanduser(), settings, expects_volume)
+    return found, settings.model_copy(
+        update={name: getattr(reading, name) for name in reading.given() | settings.given()}
+    )
 
 
-def is_hounsfield(volume: Volume) -> bool:
-    """Air and fat are far below 0 HU, and attenuation never is."""
-    return bool(np.mean(volume.values < -50) > 0.001)
+def _only_allow(allowed: Collection[str], settings: ScanSettings, what: str) -> None:
+    if stray := [name for name in settings.given() if name not in allowed]:
+        raise XctError(f"{what}, so {option(stray[0])} does not apply. Leave it out.")
 
 
-def attenuation(volume: Volume) -> Volume:
-    """Convert Hounsfield units, and leave anything else alone."""
-    if not is_hounsfield(volume):
-        return volume
-    return replace(volume, values=np.maximum(WATER * (1 + volume.values / 1000), 0), peak=None)
+def corrected(found: Description | Scan, settings: ScanSettings, name: str) -> Scan:
+    """Read, bin, thin and align a scan. One that is not a scanner's is changed only as the user asks."""
+    if isinstance(found, Description):
+        pixels = loading.choose_pixels(loading.whole_geometry(found), settings, settings.size, found.is_sized)
+        scan = loading.load(found, settings, pixels, settings.views)
+        known = {"axis_stated": found.axis_stated, "sense_stated": found.sense_stated}
+    else:
+        _only_allow(_PIXEL_SETTINGS, settings, f"{name} is a finished scan")
+        scan, known = found.thinned(settings.views) if settings.views else found, {"search": False}
+        whole = range(scan.geometry.rows), range(scan.geometry.cols)
+        is_cut = settings.given()
+        pixels = (
+            loading.choose_pixels(scan.geometry, settings, None, True) if is_cut else loading.Pixels(*whole, (1, 1))
+        )
+        scan = loading.reduced(scan, pixels) if is_cut else scan
+    if not scan.projections.max() > 0:
+        raise XctError(f"{name} has no positive value. Store -log(I / I0), in which matter is positive.")
+    if skipped := pixels.cols.start:
+        scan = scan.but(f"Columns below are counted from the crop, which starts at {skipped}.")
+        if settings.axis_column is not None:
+            settings = settings.model_copy(update={"axis_column": settings.axis_column - skipped})
+    return aligned(scan, settings, binning=pixels.binning[1], **known)
+
+
+def load(source: Source, size: int | None = None) -> Scan | Volume:
+    """Read a source with no settings. TIFFs that come with no geometry are taken for a volume."""
+    found, settings = find(source, ScanSettings.model_construct(size=size), expects_volume=True)
+    return corrected(found, settings, label(source)) if isinstance(found, Description) else found
 
 
 def resized(volume: Volume, size: int | None) -> Volume:
@@ -66,6 +92,8 @@ def resized(volume: Volume, size: int | None) -> Volume:
 def scan_of_volume(
     volume: Volume, settings: ScanSettings, beam: simulation.Beam = "cone", degrees: float = 360
 ) -> Scan:
+    if not 0 < degrees <= 360:
+        raise XctError(f"Cannot simulate a scan over {degrees:g}°. Choose an --arc of up to 360°.")
     converted = attenuation(volume)
     unit = "attenuation in 1/mm" if converted is volume else f"Hounsfield units, with water at {WATER} /mm"
     volume = resized(converted, settings.size)
@@ -75,22 +103,21 @@ def scan_of_volume(
     volume = replace(volume, grid=centred, placement=volume.placement @ shift)
     geometry = simulation.geometry_for(volume.grid, settings.views or simulation.DEFAULT_VIEWS, beam, degrees)
     scan = simulation.simulate(volume, geometry, settings.photons, settings.noise_seed)
-    scan.notes = (f"Read the values as {unit}.", *scan.notes)
+    scan.notes = (*volume.notes, f"Read the values as {unit}.", *scan.notes)
     return scan
 
 
 def prepare(source: Source, settings: ScanSettings) -> Scan:
-    """Simulate a volume, or thin a scan."""
-    scan = load(source, settings.size)
-    if isinstance(scan, Volume):
-        return scan_of_volume(scan, settings)
-    if not scan.projections.max() > 0:
-        raise XctError(f"{label(source)} has no positive value. Store -log(I / I0), in which matter is positive.")
+    """Simulate a volume, or read and correct a scan; then place the grid."""
+    found, settings = find(source, settings)
+    if isinstance(found, Volume):
+        _only_allow(("beam", "arc", "values"), settings, f"{label(source)} is a volume")
+        scan = scan_of_volume(found, settings, settings.beam or "cone", 360 if settings.arc is None else settings.arc)
+        return framed(aligned(scan, settings, search=False), settings)
     if settings.photons != ScanSettings.model_fields["photons"].default:
         raise XctError(f"{label(source)} is already a scan, so no noise is simulated. Leave out --photons.")
-    if settings.views:
-        scan = scan.thinned(settings.views)
+    scan = corrected(found, settings, label(source))
     if settings.size:
         reference = scan.reference and resized(scan.reference, settings.size)
         scan = scan.but(grid=scan.grid.resized(settings.size), reference=reference)
-    return scan
+    return framed(scan, settings)

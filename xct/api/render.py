@@ -15,6 +15,7 @@ from xct import field, memory, preview, registry, viewpoints
 from xct.api import inputs
 from xct.errors import XctError, check_format, reading
 from xct.geometry import Geometry, norm
+from xct.hounsfield import attenuation
 from xct.io.placed import GENERATED
 from xct.io.whole import check_writable, spare_input, staged
 from xct.ops.projector import project
@@ -57,7 +58,7 @@ def _open(source: inputs.Source | Run) -> tuple[Volume, Run | None]:
     found = inputs.load(source)
     if isinstance(found, Scan):
         raise XctError(f"{inputs.label(source)} is a scan. Reconstruct it with `xct recon`, and render the run folder.")
-    return inputs.attenuation(found), None
+    return attenuation(found), None
 
 
 def _projector(volume: Volume, run: Run | None, gaussians: bool) -> Callable[[Geometry], Any]:

@@ -29,8 +29,8 @@ def simulate(
         settings: `views`, `size`, `photons` and `noise_seed`.
     """
     chosen = validate(ScanSettings, settings)
-    if beam not in get_args(Beam) or not 0 < arc <= 360:
-        raise XctError(f"Cannot simulate a {beam} beam over {arc:g}°. Choose cone or parallel, over up to 360°.")
+    if beam not in get_args(Beam):
+        raise XctError(f"Cannot simulate a {beam} beam. Choose cone or parallel.")
     if output is not None:
         check_writable(Path(output), 0)
         spare_input(source, [Path(output) / "vol_gt.npy"])

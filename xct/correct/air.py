@@ -1,39 +1,80 @@
-"""Finds what air reads, which is 0 only if the beam's intensity was known."""
+"""Finds what air reads, which is 0 only if the beam's intensity was known. Images are [view, row, col]."""
+
+from collections.abc import Iterator
 
 import numpy as np
 
-from xct.scan import Scan
+_DRIFT = (0.003, 0.2)  # a change of the beam from view to view is worth correcting, and believable, between these
+_SLIGHT = 0.05  # flats are out by this much often enough
 
 
-def air_level(images: np.ndarray) -> float:
-    """The level at the detector's left or right edge if that edge sees air, and otherwise 0.
+def _strips(images: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """For the left and right edges: the outermost columns, their mean [view, row], and that of the next ones in."""
+    width = max(images.shape[2] // 64, 1)
+    for side in (images, images[..., ::-1]) if images.shape[2] >= 8 * width else ():
+        yield side[..., :width], side[..., :width].mean(-1), side[..., width : 2 * width].mean(-1)
+
+
+def _sample(images: np.ndarray) -> np.ndarray:
+    return images[:: max(len(images) // 32, 1)]
+
+
+def _quantile(images: np.ndarray, share: float) -> float:
+    return float(np.quantile(_sample(images)[:, :: max(images.shape[1] // 64, 1)], share))
+
+
+def _is_flat(rise: np.ndarray, allowed: float) -> bool:
+    """Whether the typical step inwards is small, or lost in the noise."""
+    middle = np.median(rise)
+    return bool(abs(middle) < allowed + 5.5 * np.median(np.abs(rise - middle)) / np.sqrt(rise.size))
+
+
+def air_level(images: np.ndarray, floor: float = 0.0, is_known: bool = False, share: float = 1.0) -> float | None:
+    """The level at the detector's left or right edge, if that edge sees air.
 
     An edge sees air if it is faint and flat. An object that overhangs it gets thicker inwards.
+
+    Args:
+        floor: The level from which faintness is judged.
+        is_known: Air should read 0, so an edge that reads far more must be flat beyond doubt.
+        share: Judge only this faintest part of the edge.
     """
-    width = max(images.shape[2] // 64, 1)
-    if images.shape[2] < 8 * width:
-        return 0.0
-    sample = images[:: max(len(images) // 32, 1)]
-    top = np.quantile(sample[:, :: max(images.shape[1] // 64, 1)], 0.999)
-    levels = []
-    for side in (sample, sample[..., ::-1]):
-        outer, inner = side[..., :width].mean(-1), side[..., width : 2 * width].mean(-1)
-        level = float(np.median(outer))
-        faint = level < 0.5 * top
-        flat = abs(np.median(inner - outer)) < 0.005 * (top - level)
-        # Noise that was clipped at zero has a positive mean, and no offset.
-        clipped = side.min() == 0 and (side[..., :width] == 0).mean() > 0.25
-        if faint and flat:
-            levels.append(0.0 if clipped else level)
-    return float(np.mean(levels)) if levels and np.ptp(levels) < 0.02 * top else min(levels, default=0.0)
+    top, levels = _quantile(images, 0.999), []
+    for pixels, outer, inner in _strips(_sample(images)):
+        chosen = outer + inner <= np.quantile(outer + inner, share)
+        level = float(np.median(outer[chosen]))
+        allowed = 0.001 * level if is_known and level > _SLIGHT else 0.005 * (top - level)
+        if level - floor < 0.5 * (top - floor) and _is_flat((inner - outer)[chosen], allowed):
+            # Noise that was clipped at zero has a positive mean, and no offset.
+            levels.append(0.0 if pixels.min() == 0 and (pixels == 0).mean() > 0.25 else level)
+    return float(np.mean(levels)) if levels and np.ptp(levels) < 0.02 * (top - floor) else min(levels, default=None)
 
 
-def without_air(scan: Scan) -> Scan:
-    level, top = air_level(scan.projections), scan.projections.max()
-    if np.mean(scan.projections[..., [0, -1]] > level + 0.15 * (top - level)) > 0.1:
-        scan = scan.but(
-            "The object reaches past the detector's sides. If it is wider than the grid, its rim reads high."
-        )
-    if abs(level) < 1e-3 * top:
-        return scan
-    return scan.but(f"Subtracted an air level of {level:.3g}.", projections=scan.projections - np.float32(level))
+def level_of_counts(images: np.ndarray, is_known: bool) -> float | None:
+    """As `air_level`, for the logarithm of counts. If nothing else tells, a glimpse of air will do."""
+    floor = _quantile(images, 0.005)
+    level = air_level(images, floor, is_known)
+    if is_known:
+        return level
+    glimpse = air_level(images, floor, share=0.08)
+    if level is None or (glimpse is not None and level - glimpse > 0.15 * (_quantile(images, 0.999) - floor)):
+        return glimpse
+    return level
+
+
+def drift(images: np.ndarray) -> np.ndarray:
+    """How far each view's air is from 0, as the source flickers. A shadow on one edge is not taken for that."""
+    top, changes = _quantile(images, 0.999), []
+    for _, outer, inner in _strips(images):
+        level = np.median(outer, 1)
+        if abs(np.median(level)) < 0.02 * top:
+            is_air = np.array([_is_flat(rise, 0.005 * top) for rise in inner - outer])
+            change = level - np.median(level)
+            changes.append(np.where(is_air & (np.abs(change) < _DRIFT[1]), change, 0))
+    if len(changes) < 2:
+        return np.zeros(len(images), np.float32)
+    left, right = changes
+    if np.mean(left * right) < max(_DRIFT[0] ** 2, 0.5 * left.std() * right.std()):
+        return np.zeros(len(images), np.float32)
+    agree = np.abs(left - right) < 0.01 + 3 * np.median(np.abs(left - right))
+    return np.where(agree, (left + right) / 2, np.where(np.abs(left) < np.abs(right), left, right)).astype(np.float32)

@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from xct.api.inputs import attenuation
 from xct.datasets.cube import cube_around, regrid, upright
 from xct.datasets.preparation import Preparation
 from xct.datasets.settings import DataSettings
 from xct.datasets.splits import Entry
 from xct.datasets.views import ANGLES
 from xct.errors import XctError
+from xct.hounsfield import attenuation
 
 _CLINICAL = 0.05  # 1/mm, which is 1500 HU
 

@@ -1,15 +1,23 @@
-"""A circular scan as NumPy arrays: projections, angles and distances."""
+"""A scan as NumPy arrays: projections, with angles and distances or with ASTRA's vectors."""
 
+import math
+import zipfile
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 from xct import memory
+from xct.correct.counts import look_logged
 from xct.errors import XctError, reading
 from xct.geometry import Geometry
-from xct.io.counts import refuse_counts
+from xct.io import astra, prepared
+from xct.io.described import Description, Orbit, curved, in_degrees
+from xct.io.frames import Frames
 from xct.scan import Scan
+from xct.settings.reading import ReadSettings
 
 _NAMES = {
     "projections": ("projections", "sinogram"),
@@ -18,63 +26,143 @@ _NAMES = {
     "sdd": ("sdd", "dsd", "source_to_detector"),
     "du": ("du", "pixel", "pixel_size"),
     "dv": ("dv", "du", "pixel", "pixel_size"),
+    "flats": ("flats", "flat"),
+    "darks": ("darks", "dark"),
+}
+_FLAGS = {
+    "angles": ("angles", "arc", "angle_step"),
+    "sid": ("source_to_axis",),
+    "sdd": ("source_to_detector",),
+    "du": ("pixel_size",),
 }
 
 
-def _radians(path: Path, key: str, angles: np.ndarray) -> np.ndarray:
-    """Angles that span more than one turn of radians are degrees."""
-    if not np.isfinite(angles).all():
-        raise XctError(f"The angles in {path} hold NaN or infinite values. Give one angle for each view.")
-    span = np.ptp(angles)
-    if key.lower() == "angles_deg" or span > 4.1 * np.pi:
-        return np.radians(angles)
-    if span > 2.1 * np.pi:
-        raise XctError(f"The angles in {path} span {span:.3g}, in radians or degrees. Store degrees as 'angles_deg'.")
-    return angles
+class _Arrays:
+    """An open file's arrays, by their role or their name in lower case."""
 
+    def __init__(self, path: Path, file: Any) -> None:
+        self.path, self.file, self._stored = path, file, {name.lower(): name for name in file.files}
 
-def _line_integrals(path: Path, stored: np.ndarray) -> np.ndarray:
-    if stored.ndim not in (2, 3) or not stored.size:
-        raise XctError(f"The projections in {path} have shape {stored.shape}. Store them as (view, row, column).")
-    images = stored[:, None] if stored.ndim == 2 else stored
-    refuse_counts(path, images, stored.dtype)
-    return images
+    def key(self, role: str) -> str:
+        return next((self._stored[name] for name in _NAMES.get(role, (role,)) if name in self._stored), "")
 
+    def word(self, role: str) -> str:
+        return str(self.file[self.key(role)].ravel()[0]).lower() if self.key(role) else ""
 
-def read(path: Path) -> Scan:
-    with reading(path, "an .npz scan"), np.load(path) as file:
-        memory.require(
-            5 * sum(item.file_size for item in file.zip.infolist()), f"Reading {path}", "Bin or thin it first."
-        )
-        stored = {name.lower(): name for name in file.files}
-        keys = {role: next((stored[name] for name in names if name in stored), "") for role, names in _NAMES.items()}
-        is_parallel = "parallel" in stored and str(file[stored["parallel"]].item()).lower() in ("true", "1", "1.0")
-        for role, key in keys.items():
-            if not key and not (is_parallel and role in ("sid", "sdd")):
-                hint = ", or parallel=True for a parallel beam" if role in ("sid", "sdd") else ""
-                raise XctError(f"{path} has no array named {' or '.join(_NAMES[role])}. Add one{hint}.")
-
-        def length(role: str) -> float:
-            values = np.unique(file[keys[role]].astype(float))
-            if len(values) != 1:
-                raise XctError(f"{keys[role]} in {path} holds {len(values)} different values. Store one number, in mm.")
-            return float(values[0])
-
-        images = _line_integrals(path, file[keys["projections"]])
-        angles = _radians(path, keys["angles"], file[keys["angles"]].astype(float).ravel())
-        if len(angles) != len(images):
+    def length(self, role: str) -> float | None:
+        if not self.key(role):
+            return None
+        if len(values := np.unique(self.file[self.key(role)].astype(float))) != 1:
             raise XctError(
-                f"{path} holds {len(images)} projections but {len(angles)} angles. "
-                "Store one angle for each, and the projections as (view, row, column)."
+                f"{self.key(role)} in {self.path} holds {len(values)} different values. "
+                "Store one number, in mm, or give every view as ASTRA vectors."
             )
-        detector: dict[str, Any] = {"shape": images.shape[1:], "pixel": (length("du"), length("dv"))}
-        detector["offset"] = [
-            float(file[stored[key]].item()) if key in stored else 0 for key in ("offset_u", "offset_v")
-        ]
-        if is_parallel:
-            geometry = Geometry.parallel(angles, **detector)
+        return float(values[0])
+
+
+def _header(member: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    is_first = np.lib.format.read_magic(member) == (1, 0)
+    return (np.lib.format.read_array_header_1_0 if is_first else np.lib.format.read_array_header_2_0)(member)
+
+
+def _whole(arrays: _Arrays, key: str) -> np.ndarray:
+    size = arrays.file.zip.getinfo(f"{key}.npy").file_size
+    memory.require(3 * size, f"Reading {arrays.path}", "Store it as (view, row, column), which is read in slabs.")
+    return arrays.file[key]
+
+
+def _frames(arrays: _Arrays, key: str) -> Frames:
+    path = arrays.path
+    with arrays.file.zip.open(f"{key}.npy") as member:
+        (shape, is_fortran, dtype), start = _header(member), member.tell()
+    if len(shape) not in (2, 3) or not math.prod(shape) or dtype.kind not in "iuf":
+        raise XctError(f"The projections in {path} are {dtype} of shape {shape}. Store them as (view, row, column).")
+    image = (1, *shape[1:])[-2:]
+    if is_fortran:
+        return Frames.of(_whole(arrays, key).reshape(-1, *image))
+    size = math.prod(image) * dtype.itemsize
+
+    def read(views: np.ndarray) -> Iterator[np.ndarray]:
+        with reading(path, "an .npz scan"), zipfile.ZipFile(path) as file, file.open(f"{key}.npy") as member:
+            for view in views:
+                member.seek(start + int(view) * size)
+                yield np.frombuffer(member.read(size), dtype).reshape(image)
+
+    return Frames((shape[0], *image), dtype, read)
+
+
+def _orbit(arrays: _Arrays, settings: ReadSettings, is_parallel: bool) -> Orbit:
+    for role, flags in _FLAGS.items():
+        is_distance = role in ("sid", "sdd")
+        if not (arrays.key(role) or settings.given().keys() & {*flags, "geometry"} or (is_parallel and is_distance)):
+            hint = ", or parallel=True for a parallel beam" if is_distance else ""
+            raise XctError(f"{arrays.path} has no array named {' or '.join(_NAMES[role])}. Add one{hint}.")
+    orbit = Orbit(None, is_parallel, arrays.length("sid"), arrays.length("sdd"))
+    if key := arrays.key("angles"):
+        unit = "degrees" if key.lower() == "angles_deg" else ""
+        orbit.degrees = in_degrees(arrays.path, arrays.file[key], unit, "Store degrees as 'angles_deg'.")
+    width, height = arrays.length("du"), arrays.length("dv")
+    if width is not None and height is not None:
+        orbit.pixel = (width, height)
+        if width and height:
+            orbit.offset = ((arrays.length("offset_u") or 0) / width, (arrays.length("offset_v") or 0) / height)
+    return orbit
+
+
+def _has_rows_first(frames: Frames, found: Description, is_astra: bool) -> bool:
+    """The shape tells, unless there are as many rows as views. The data may then overrule the format's habit."""
+    route = found.route
+    views = route if isinstance(route, Geometry) else route.degrees
+    if views is None or len(views) != frames.shape[1] or len(views) == 1:
+        return False
+    if len(frames) != len(views):
+        return True
+    if len(views) < 8 or (isinstance(route, Orbit) and route.missing()):
+        return is_astra
+    from xct.correct.order import fits_better_swapped
+
+    geometry = replace(found, frames=frames).geometry()
+    assert geometry
+    wide = max(frames.shape[2] // 64, 1)
+    cols = frames.shape[2] // wide
+    narrow = (
+        image[:, : cols * wide].reshape(-1, cols, wide).mean(2, np.float32)
+        for image in frames.read(np.arange(len(frames)))
+    )
+    images = np.nan_to_num(list(narrow), posinf=0, neginf=0)
+    if look_logged(images) is False:
+        images = -np.log(np.maximum(images / np.quantile(images, 0.99), 1e-4))
+    geometry = geometry.window(range(geometry.rows), range(cols * wide)).resized(geometry.rows, cols)
+    return is_astra != fits_better_swapped(images.swapaxes(0, 1) if is_astra else images, geometry)
+
+
+def describe(path: Path, settings: ReadSettings) -> Description | Scan:
+    with reading(path, "an .npz scan"), np.load(path) as file:
+        if prepared.MARK in file:
+            return prepared.read(path)
+        arrays = _Arrays(path, file)
+        if not (key := arrays.key("projections")):
+            raise XctError(f"{path} has no array named {' or '.join(_NAMES['projections'])}. Add one.")
+        kind = arrays.word("type")
+        if "cyl" in kind or "curv" in kind or arrays.word("curved") in ("true", "1", "1.0"):
+            raise curved(path)
+        is_parallel = arrays.word("parallel") in ("true", "1", "1.0") or "parallel" in (kind[:8], settings.beam)
+        frames, is_astra = _frames(arrays, key), bool(arrays.key("vectors"))
+        route: Orbit | Geometry
+        if is_astra:
+            beam = "parallel" if is_parallel else "cone" if kind.endswith("_vec") else settings.beam
+            route = astra.geometry(path, file[arrays.key("vectors")], frames.shape[1:], beam)
         else:
-            geometry = Geometry.cone(angles, source_to_axis=length("sid"), source_to_detector=length("sdd"), **detector)
-        if len(angles) > 2 and abs(np.exp(1j * angles[-1]) - np.exp(1j * angles[0])) < 1e-4:
-            return Scan(images[:-1], geometry[:-1], notes=("Dropped the last view, which repeats the first.",))
-        return Scan(images, geometry)
+            route = _orbit(arrays, settings, is_parallel)
+        found = Description("NumPy", path, route, frames, is_sized=True, sense_stated=is_astra)
+        found.axis_stated = is_astra or bool(arrays.key("offset_u"))
+        if settings.axes == "row-view-col" or (not settings.axes and _has_rows_first(frames, found, is_astra)):
+            stored = _whole(arrays, key)
+            found.frames = Frames.of(stored.reshape(frames.shape).swapaxes(0, 1))
+            found.notes.append("Read the projections as (row, view, column). --axes overrides that.")
+        assert found.frames
+        found.flats, found.darks = (
+            Frames.of(file[name].reshape(-1, *found.frames.shape[1:])) if (name := arrays.key(role)) else None
+            for role in ("flats", "darks")
+        )
+        return found

@@ -1,0 +1,118 @@
+"""What a scanner's files say, before any image is read."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from xct.errors import XctError
+from xct.geometry import Geometry
+from xct.io.frames import Frames
+
+
+@dataclass
+class Orbit:
+    """A circular scan, as far as it is known. The arguments are those of `Geometry.cone`, but `offset` is in pixels."""
+
+    degrees: np.ndarray | None = None
+    is_parallel: bool = False
+    source_to_axis: float | None = None
+    source_to_detector: float | None = None
+    pixel: tuple[float, float] | None = None
+    offset: tuple[float, float] = (0.0, 0.0)
+
+    def missing(self) -> list[str]:
+        wanted: dict[str, object] = {"the angles (--arc, --angle-step or --angles)": self.degrees}
+        if not self.is_parallel:
+            wanted |= {
+                "the distance from source to axis (--source-to-axis, or --beam parallel)": self.source_to_axis,
+                "the distance from source to detector (--source-to-detector)": self.source_to_detector,
+                "the pixel size (--pixel-size)": self.pixel,
+            }
+        return [name for name, value in wanted.items() if value is None]
+
+    def geometry(self, shape: tuple[int, ...]) -> Geometry:
+        assert self.degrees is not None
+        pixel = self.pixel or (1.0, 1.0)
+        known: dict[str, Any] = {"shape": shape, "pixel": pixel, "offset": np.multiply(self.offset, pixel)}
+        if self.is_parallel:
+            return Geometry.parallel(np.radians(self.degrees), **known)
+        known |= {"source_to_axis": self.source_to_axis, "source_to_detector": self.source_to_detector}
+        return Geometry.cone(np.radians(self.degrees), **known)
+
+
+@dataclass
+class Description:
+    """A measured scan in any format.
+
+    Attributes:
+        route: Where the views were taken from.
+        frames: The projections, or None if they are absent.
+        detector: Rows and columns, if the description states them.
+        air_counts: What a pixel should read in air.
+        is_logged: Whether the frames are line integrals, if the format tells.
+        is_sized: Whether someone has chosen the resolution already, so that it is not lowered unasked.
+        absent: What could not be found, each with its remedy.
+    """
+
+    format: str
+    path: Path
+    route: Orbit | Geometry
+    frames: Frames | None = None
+    detector: tuple[int, ...] | None = None
+    flats: Frames | None = None
+    darks: Frames | None = None
+    air_counts: float | None = None
+    is_logged: bool | None = None
+    is_sized: bool = False
+    axis_stated: bool = False
+    sense_stated: bool = False
+    absent: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def missing(self) -> list[str]:
+        return [*(self.route.missing() if isinstance(self.route, Orbit) else ()), *self.absent]
+
+    def geometry(self) -> Geometry | None:
+        """The geometry, if enough is known."""
+        if isinstance(self.route, Geometry):
+            return self.route
+        shape = self.frames.shape[1:] if self.frames else self.detector
+        return self.route.geometry(shape) if shape and not self.route.missing() else None
+
+
+def unmodelled(path: Path, geometry: str, remedy: str) -> XctError:
+    return XctError(f"{path} describes {geometry}, which xct cannot model from this file. {remedy}")
+
+
+def curved(path: Path) -> XctError:
+    return unmodelled(path, "a curved (cylindrical) detector", "Resample the views onto a flat detector first.")
+
+
+def in_degrees(path: Path, angles: np.ndarray, unit: str = "", remedy: str = "Store degrees.") -> np.ndarray:
+    """Angles of no stated unit are radians if they span a turn of them at most, and degrees if more than two."""
+    angles = np.asarray(angles, float).ravel()
+    if not (len(angles) and np.isfinite(angles).all()):
+        raise XctError(f"The angles in {path} are empty, NaN or infinite. Give one angle for each view.")
+    span, unit = np.ptp(angles), unit.lower()
+    if unit.startswith(("deg", "°")) or (not unit.startswith("rad") and span > 4.1 * np.pi):
+        return angles
+    if not unit.startswith("rad") and span > 2.1 * np.pi:
+        raise XctError(f"The angles in {path} span {span:.3g}, in radians or degrees. {remedy}")
+    return np.degrees(angles)
+
+
+_MILLIMETRES = {"m": 1e3, "cm": 10.0, "mm": 1.0, "um": 1e-3, "µm": 1e-3, "μm": 1e-3, "micron": 1e-3, "nm": 1e-6}
+_PREFIXES = {"centi": "c", "milli": "m", "micro": "u", "nano": "n", "": ""}
+_MILLIMETRES |= {
+    f"{long}{metre}": _MILLIMETRES[f"{short}m"] for long, short in _PREFIXES.items() for metre in ("metre", "meter")
+}
+
+
+def millimetres(path: Path, unit: str) -> float:
+    """How many mm a unit of length has."""
+    name = unit.strip().lower().removesuffix("s")
+    if name not in _MILLIMETRES:
+        raise XctError(f"{path} measures lengths in {unit!r}. Use m, cm, mm, um or nm.")
+    return _MILLIMETRES[name]

@@ -1,0 +1,120 @@
+"""A folder or stack of TIFFs from no particular scanner: which files are projections, flats and darks."""
+
+import re
+from pathlib import Path
+
+from xct.errors import XctError
+from xct.io import tiffs
+from xct.io.described import Description, Orbit
+from xct.settings.reading import ReadSettings
+
+_ROLES = {
+    "darks": r"dark\w*|di|df|dc|offsets?",
+    "flats": r"flat\w*|white\w*|bright\w*|open\w*|refs?|reference|refhst|air|gain|ob|ff|io|i0",
+}
+_PROJECTIONS = re.compile(r"proj\w*|radio\w*|tomo|raw|data|images", re.IGNORECASE)
+
+
+def _words(path: Path, home: Path) -> set[str]:
+    name = path.stem if path.parent == home else f"{path.parent.name} {path.stem}"
+    return set(re.findall(r"i0(?![0-9])|[a-z]+", re.sub(r"([a-z])([A-Z])", r"\1 \2", name).lower()))
+
+
+def _role(words: set[str]) -> str | None:
+    return next((role for role, names in _ROLES.items() if any(re.fullmatch(names, word) for word in words)), None)
+
+
+def _beside(home: Path) -> list[list[Path]]:
+    """The series in a folder and its subfolders; and, for a folder of projections, in the flats and darks beside it."""
+    folders = [home, *(path for path in home.iterdir() if path.is_dir() and not path.name.startswith("."))]
+    if _PROJECTIONS.fullmatch(home.resolve().name):
+        folders += [path for path in home.resolve().parent.iterdir() if _role({path.name.lower()})]
+    return tiffs.series(path for folder in folders for path in tiffs.within(folder))
+
+
+def _is_sequence(files: list[Path]) -> bool:
+    """A damaged file is taken for a stray one."""
+    try:
+        return len(files) > 1 or len(tiffs.frames(files)) > 1
+    except XctError:
+        return False
+
+
+def _projections(home: Path, found: list[list[Path]]) -> list[Path]:
+    sequences = [files for files in found if _is_sequence(files)] or found
+    common = set.intersection(*(_words(files[0], home) for files in sequences)) if len(sequences) > 1 else set()
+    plain = [files for files in sequences if not _role(_words(files[0], home) - common)] or sequences[:1]
+    plain = [files for files in plain if files[0].parent == home] or plain
+    sized = sorted(((len(tiffs.frames(files)), files) for files in plain), key=lambda pair: -pair[0])
+    if len(sized) > 1 and 4 * sized[1][0] > sized[0][0]:
+        first, second = (files[0].relative_to(home) for _, files in sized[:2])
+        raise XctError(
+            f"{home} holds several series of images, such as those of {first} and {second}. "
+            "Name one of the projections' files as the input, or give --projections 'PATTERN'."
+        )
+    return sized[0][1]
+
+
+def holds(path: Path) -> bool:
+    return bool(_beside(path)) if path.is_dir() else tiffs.is_tiff(path)
+
+
+def sort_out(path: Path, settings: ReadSettings) -> tuple[list[Path], dict[str, list[Path]], list[Path]]:
+    """The projections, the flats and darks by role, and the stray TIFFs beside the projections."""
+    path = settings.projections or path
+    home = path if path.is_dir() else path.parent
+    stated = {role: tiffs.named(where) for role in _ROLES if (where := getattr(settings, role))}
+    taken = {file.resolve() for files in stated.values() for file in files}
+    found = [rest for files in _beside(home) if (rest := [file for file in files if file.resolve() not in taken])]
+    if path.is_dir():
+        if not found:
+            raise XctError(f"{home} holds no TIFFs but flats and darks. Give the projections with --projections.")
+        projections = _projections(home, found)
+    elif path.is_file() and not _is_sequence([path]):
+        projections = next((files for files in found if path in files), [path])
+    else:
+        projections = tiffs.named(path)
+
+    own, strays = _words(projections[0], home), []
+    roles: dict[str, list[Path]] = {role: [] for role in _ROLES}
+    for files in found:
+        if role := _role(_words(files[0], home) - own):
+            roles[role] += files
+        elif files[0].parent == projections[0].parent and path.is_dir() and files is not projections:
+            strays += files
+    return projections, {role: files for role, files in (roles | stated).items() if files}, strays
+
+
+def describe(path: Path, settings: ReadSettings) -> Description:
+    projections, fields, strays = sort_out(path, settings)
+    if not settings.angles:
+        tiffs.check_unbroken(projections)
+    frames = tiffs.frames(projections)
+    description = Description("TIFF", path, Orbit(), frames)
+    for role, files in {"projections": projections, **fields}.items():
+        span = files[0].name if len(files) == 1 else f"{len(files)} files, {files[0].name} to {files[-1].name}"
+        description.notes.append(f"Took as {role}: {span}.")
+    description.flats, description.darks = (
+        tiffs.joined(fields[role]) if role in fields else None for role in ("flats", "darks")
+    )
+    if strays:
+        description.notes.append(f"Passed over {len(strays)} other TIFFs, such as {strays[0].name}.")
+    return description
+
+
+def vendors_images(description: Description, settings: ReadSettings, folders: list[Path], prefix: str) -> None:
+    """Add the images that a vendor's description names, or say that they are absent."""
+    if settings.projections:
+        files = sort_out(settings.projections, settings)[0]
+    else:
+        files = next(filter(None, (tiffs.prefixed(folder, prefix) for folder in folders)), [])
+    if not files:
+        description.absent.append(
+            f"the images {prefix}*.tif (put them beside {description.path.name}, or give --projections)"
+        )
+        return
+    if not settings.angles:
+        tiffs.check_unbroken(files)
+    description.frames = tiffs.frames(files)
+    if description.frames.dtype.kind != "f":
+        description.is_logged = False

@@ -1,0 +1,160 @@
+"""Finds out what a path holds."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from xct import memory
+from xct.correct.counts import look_logged
+from xct.errors import XctError
+from xct.io import (
+    binvox,
+    bruker,
+    dicom,
+    dxchange,
+    folder,
+    hdf5,
+    helsinki,
+    naf,
+    nikon,
+    npz,
+    nxtomo,
+    r2,
+    rtk,
+    stated,
+    tiffs,
+    volumes,
+)
+from xct.io.described import Description
+from xct.scan import Scan
+from xct.settings.reading import ReadSettings
+from xct.volume import Grid, Volume
+
+Found = Description | Scan | Volume
+Reader = Callable[[Path, ReadSettings], Found]
+_FOREIGN = {".txrm": "Zeiss", ".xrm": "Zeiss", ".pca": "Waygate (GE)", ".rsq": "Scanco", ".nsipro": "North Star"}
+
+
+def _hdf5(path: Path, settings: ReadSettings) -> Description:
+    with hdf5.opened(path) as file:
+        if nxtomo.entries(file):
+            return nxtomo.describe(path, file, settings)
+        if dxchange.holds(file):
+            return dxchange.describe(path, file, settings)
+    raise XctError(f"xct cannot read {path}: it has no NXtomo entry and no /exchange group. Convert it to either.")
+
+
+_WHOLE: dict[str, Reader] = {
+    ".npz": npz.describe,
+    ".mat": helsinki.describe_mat,
+    **dict.fromkeys(hdf5.SUFFIXES, _hdf5),
+    **dict.fromkeys(naf.SUFFIXES, lambda path, _: naf.read(path)),
+}
+_DESCRIBING: dict[str, tuple[Callable[[Path], bool], Reader]] = {
+    ".xtekct": (Path.is_file, nikon.describe),
+    ".xtekhelixct": (Path.is_file, nikon.describe),
+    ".log": (bruker.holds, bruker.describe),
+    ".txt": (helsinki.holds, helsinki.describe_text),
+    ".xml": (rtk.holds, rtk.describe),
+}
+
+
+def _describes(path: Path) -> bool:
+    known = _DESCRIBING.get(path.suffix.lower())
+    return bool(known and path.is_file() and path.stat().st_size < 2**24 and known[0](path))
+
+
+def _files(home: Path, wanted: Callable[[Path], bool]) -> list[Path]:
+    return [path for path in sorted(home.iterdir()) if not path.name.startswith(".") and wanted(path)]
+
+
+def _only(home: Path, found: list[Path]) -> Path:
+    """A vendor's reconstruction leaves a copy of the description, under a longer name."""
+    originals = [path for path in found if not any(path.stem.startswith(f"{other.stem}_") for other in found)]
+    originals = [path for path in originals if not path.stem.lower().endswith("_rec")] or originals
+    if len(originals) > 1:
+        raise XctError(f"{home} holds several scans: {', '.join(path.name for path in originals[:5])}. Name one.")
+    return originals[0]
+
+
+def _slices(path: Path, settings: ReadSettings) -> Volume:
+    files = folder.sort_out(path, settings)[0]
+    if len(files) == 1:
+        return volumes.read(files[0])
+    tiffs.check_unbroken(files)
+    frames = tiffs.frames(files)
+    memory.require(12 * np.prod(frames.shape, dtype=float), f"Reading {path}", "Crop or shrink it first.")
+    values = frames.stack(np.arange(len(frames))).T
+    return Volume(values, Grid(values.shape), notes=("Took the images as slices, with voxels of 1 mm.",))
+
+
+def _look_like_slices(description: Description) -> bool:
+    """Every view of an object holds about as much as the next, and its slices seldom do."""
+    assert description.frames
+    sample = np.nan_to_num(description.frames.sample(8))
+    masses = (sample - np.median(sample[..., [0, -1]])).mean((1, 2))
+    return len(sample) > 3 and masses.min() < 0.5 * masses.max() > 0 and bool(look_logged(sample - sample.min()))
+
+
+def _tiff(path: Path, settings: ReadSettings, expects_volume: bool) -> Description | Volume:
+    if settings.values == "volume" or (path.is_file() and not settings.given() and volumes.holds(path)):
+        return _slices(path, settings)
+    found = folder.describe(path, settings)
+    if not (settings.given() or found.flats or found.darks) and (expects_volume or _look_like_slices(found)):
+        return _slices(path, settings)
+    return found
+
+
+def _reader(path: Path, settings: ReadSettings) -> tuple[Path, Reader | None, ReadSettings]:
+    """The file that leads a scan, and its reader; None for TIFFs and volumes."""
+    suffix = path.suffix.lower()
+    if settings.geometry and settings.geometry.suffix.lower() == ".xml":
+        images = {} if path.is_dir() else {"projections": path}
+        return settings.geometry, rtk.describe, settings.model_copy(update={"geometry": None, **images})
+    if path.is_dir():
+        if found := _files(path, _describes):
+            return _reader(_only(path, found), settings)
+        found = [] if folder.holds(path) else _files(path, lambda file: file.suffix.lower() in _WHOLE)
+        return _reader(_only(path, found), settings) if found else (path, None, settings)
+    if suffix in rtk.IMAGES and settings.values != "volume":
+        beside = _files(path.parent, lambda file: file.suffix.lower() == ".xml" and _describes(file))
+        if found := [file for file in beside if rtk.describes(file, path)]:
+            return _only(path.parent, found), rtk.describe, settings.model_copy(update={"projections": path})
+    return path, _DESCRIBING[suffix][1] if _describes(path) else _WHOLE.get(suffix), settings
+
+
+def find(path: Path, settings: ReadSettings, expects_volume: bool = False) -> tuple[Found, ReadSettings]:
+    """What a path holds, and the settings with those of a geometry file. A measured scan's images are not read yet.
+
+    Args:
+        expects_volume: Take TIFFs for slices unless something says that they are projections.
+    """
+    if not path.exists():
+        raise XctError(f"{path} does not exist. Check the path.")
+    home = path if path.is_dir() else path.parent
+    if path.name == r2.INDEX or (path / r2.INDEX).exists():
+        return r2.read(home), settings
+    if path.is_file() and (path.name.lower() in stated.GEOMETRY_FILES or path.suffix.lower() in (".toml", ".geom")):
+        path, settings = home, settings.model_copy(update={"geometry": path})
+    lead, reader, settings = _reader(path, settings)
+    settings = stated.with_files(home, settings, search=not reader and (path.is_dir() or tiffs.is_tiff(path)))
+    found: Found
+    if reader:
+        found = reader(lead, settings)
+    elif (path / "volume.nrrd").exists() and not settings.given().keys() - {"arc", "beam"}:
+        found = volumes.read(path / "volume.nrrd")
+    elif not (path.is_dir() and dicom.holds(path)) and (settings.projections or folder.holds(path)):
+        found = _tiff(path, settings, expects_volume)
+    elif path.suffix.lower() == ".binvox":
+        found = binvox.read(path)
+    elif path.name.lower().endswith(volumes.SUFFIXES) or dicom.holds(path, deep=True):
+        found = volumes.read(path)
+    elif vendor := _FOREIGN.get(path.suffix.lower()):
+        raise XctError(
+            f"xct cannot read {vendor} files such as {path}. Export the views as TIFFs, and give the folder."
+        )
+    else:
+        kinds = ", ".join([*_WHOLE, *volumes.SUFFIXES])
+        raise XctError(f"xct cannot read {path}. Give a scanner's folder or its description, or a {kinds} file.")
+    return stated.complete(found, settings) if isinstance(found, Description) else found, settings

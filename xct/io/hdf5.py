@@ -1,0 +1,104 @@
+"""What the HDF5 formats share."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from xct.errors import XctError, reading
+from xct.io.described import in_degrees, millimetres
+from xct.io.frames import SLAB_BYTES, Frames
+
+SUFFIXES = (".h5", ".hdf5", ".hdf", ".nx", ".nxs")
+
+
+def holds(path: Path) -> bool:
+    import h5py
+
+    return bool(h5py.is_hdf5(path))
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Any]:
+    import h5py
+    import hdf5plugin  # noqa: F401  (registers the compression filters that beamlines use)
+
+    with reading(path, "an HDF5 file"), h5py.File(path, "r", locking=False) as file:
+        yield file
+
+
+def words(value: Any) -> str:
+    """An attribute or a dataset as text; nothing as ""."""
+    if value is None:
+        return ""
+    first = np.asarray(value).ravel()[0]
+    return first.decode(errors="replace") if isinstance(first, bytes) else str(first)
+
+
+def member(group: Any, *names: str) -> Any:
+    """The first of these that a group has, or None. A link to a file that is not there is an error."""
+    for name in names:
+        if (found := group.get(name)) is not None:
+            return found
+        if hasattr(link := group.get(name, getlink=True), "filename"):
+            raise _gone(group, link.filename)
+    return None
+
+
+def _gone(item: Any, name: str) -> XctError:
+    return XctError(f"{item.file.filename} keeps its data in {name}, which is missing. Copy that file along with it.")
+
+
+def length(path: Path, dataset: Any) -> float | None:
+    """In mm. A number with no unit is no length."""
+    if dataset is None or not dataset.size or not (unit := _unit(dataset)):
+        return None
+    value = abs(float(np.median(dataset[()]))) * millimetres(path, unit)
+    return value if 0 < value < math.inf else None
+
+
+def degrees(path: Path, dataset: Any, chosen: np.ndarray | slice = slice(None)) -> np.ndarray:
+    return in_degrees(path, np.ravel(dataset)[chosen], _unit(dataset), "Give them a units attribute.")
+
+
+def _unit(dataset: Any) -> str:
+    return words(dataset.attrs.get("units", dataset.attrs.get("unit")))
+
+
+def _check_sources(dataset: Any) -> None:
+    """HDF5 reads zeros for the parts of a virtual dataset whose files are missing."""
+    home = Path(dataset.file.filename)
+    for name, inner in {(part.file_name, part.dset_name) for part in dataset.virtual_sources()}:
+        places = [home] if name == "." else [home.parent / name, home.parent / Path(name).name]
+        if not (found := next(filter(Path.exists, places), None)):
+            raise _gone(dataset, name)
+        with opened(found) as file:
+            if (source := member(file, inner)) is None:
+                raise _gone(dataset, f"{name}:{inner}")
+            if source.is_virtual:
+                _check_sources(source)
+
+
+def frames(path: Path, dataset: Any, view_axis: int = 0) -> Frames:
+    """A dataset whose views run along one of its first two axes. With two axes, each view is a single row."""
+    if dataset.ndim not in (2, 3) or not dataset.size or dataset.dtype.kind not in "iuf":
+        raise XctError(
+            f"{dataset.name} in {path} is {dataset.dtype} of shape {dataset.shape}. Store a stack of images."
+        )
+    if dataset.is_virtual:
+        _check_sources(dataset)
+    home, name, sides = Path(dataset.file.filename), dataset.name, list(dataset.shape)
+    count = sides.pop(view_axis)
+    shape = (count, *[1, *sides][-2:])
+    slab = max(SLAB_BYTES // (math.prod(sides) * dataset.dtype.itemsize), 1)
+
+    def read(views: np.ndarray) -> Iterator[np.ndarray]:
+        with opened(home) as file:
+            for start in range(0, len(views), slab):
+                stored = file[name][(slice(None),) * view_axis + (views[start : start + slab],)]
+                yield from np.moveaxis(stored, view_axis, 0).reshape(-1, *shape[1:])
+
+    return Frames(shape, dataset.dtype, read)
