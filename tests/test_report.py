@@ -78,9 +78,16 @@ def test_with_no_unused_view_it_says_how_to_leave_some():
     assert scan.thinned(int(re.search(r"--views (\d+)", " ".join(verdict.advice))[1])).unused
 
 
+def test_one_slice_of_a_cone_beam_scan_is_not_blamed_for_the_others():
+    scan, values = measure()
+    scan = scan.but(grid=Grid((32, 32, 1), scan.grid.spacing))
+    text = page(run_of(values[..., 16:17], scan.grid, scan), scan, {})
+    assert "too few slices" in text and 'id="views"' not in text
+
+
 def test_samples_hold_the_very_rays_that_were_measured(setups):
     for grid, geometry in setups:
-        geometry = geometry.resized(3 * geometry.rows, 601)
+        geometry = geometry.resized(5 * geometry.rows - 4, 601)
         volume = Volume(np.random.default_rng(0).random(grid.shape), grid)
         sample = fit.compare(volume, Scan(xct.project(volume.values, grid, geometry), geometry, grid))["used"]
         np.testing.assert_allclose(sample.predicted, sample.measured, atol=1e-3 * sample.measured.max())

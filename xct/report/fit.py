@@ -17,7 +17,8 @@ from xct.scan import Scan, arc, even_views
 from xct.volume import Volume
 
 _VIEWS, _SIDE = 3, 256  # of each kind, used and unused
-_FEWEST_ROWS = 16  # a detector with fewer is shown as the sinogram of its middle row
+_FEWEST_ROWS = 16  # a detector with fewer is shown as the sinogram of the row that faces the grid
+_FEWEST_SLICES = 8
 _SINOGRAM_VIEWS, _SINOGRAM_COLS = 180, 512
 _BLUE_TO_RED = np.array([(33, 102, 172), (146, 197, 222), (247, 247, 247), (244, 165, 130), (178, 24, 43)])
 _HUES = 31
@@ -41,7 +42,8 @@ def _sample(volume: Volume, scan: Scan) -> Sample:
     """Pixels are picked, not merged: merged ones would hide the noise and differ from the rays at every edge."""
     geometry = scan.geometry
     if is_sinogram := geometry.rows < _FEWEST_ROWS:
-        count, rows, side = _SINOGRAM_VIEWS, range(geometry.rows // 2, geometry.rows // 2 + 1), _SINOGRAM_COLS
+        row = int(np.clip(np.rint(np.median(geometry.shadows(volume.grid.center)[1])), 0, geometry.rows - 1))
+        count, rows, side = _SINOGRAM_VIEWS, range(row, row + 1), _SINOGRAM_COLS
     else:
         count, rows, side = _VIEWS, range(0, geometry.rows, math.ceil(geometry.rows / _SIDE)), _SIDE
     cols = range(0, geometry.cols, math.ceil(geometry.cols / side))
@@ -60,7 +62,12 @@ def _sample(volume: Volume, scan: Scan) -> Sample:
 
 
 def compare(volume: Volume, scan: Scan) -> dict[str, Sample]:
-    """Samples of the views that were "used", and of any that were "unused"."""
+    """Samples of the views that were "used", and of any that were "unused".
+
+    There are none for a few slices of a cone-beam scan, whose rays run as much through the slices around them.
+    """
+    if not scan.geometry.is_parallel and volume.grid.shape[2] < min(scan.geometry.rows, _FEWEST_SLICES):
+        return {}
     return {name: _sample(volume, views) for name, views in (("unused", scan.unused), ("used", scan)) if views}
 
 

@@ -134,6 +134,11 @@ def verdict(run: Run, scan: Scan | None, samples: dict[str, Sample] | None) -> V
     """None if there is no scan to judge by."""
     if scan is None or samples is None:
         return None
+    if not samples:
+        advice = (
+            "The rays of a cone beam cross other slices too. To test it, reconstruct a thicker region or the whole."
+        )
+        return Verdict("unknown", "Untested: too few slices to project", [advice])
     errors = _errors(run, scan, samples)
     misfits = errors.get("used views", 0) > max(_POOR, _ABOVE_NOISE * errors.get("noise behind the object", 0))
     found = _tested(run, errors, misfits) if "unused views" in errors else _untested(run, scan, errors, misfits)
