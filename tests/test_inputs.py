@@ -50,6 +50,9 @@ def test_npz_gives_one_volume_however_it_is_saved(npz, balls):
         {"angles": np.degrees(ANGLES)},
         {"sinogram": npz.images + 0.03},
         {"sinogram": npz.images + 0.3},
+        {"sinogram": np.exp(-npz.images)},
+        {"sinogram": np.rint(6e4 * np.exp(-npz.images)).astype(np.uint16)},
+        {"sinogram": npz.images.swapaxes(0, 1)},
         {"parallel": "False"},
         {"sinogram": np.asfortranarray(npz.images).astype(">f8")},
         {"sinogram": npz.images[[*range(40), 0]], "angles": np.append(ANGLES, 2 * np.pi)},
@@ -68,12 +71,12 @@ def test_sense_is_found_from_few_views_and_short_scans(npz, sign, views):
 def test_an_object_wider_than_the_detector_is_not_taken_for_air():
     for radius in (1.01, 1.2, 4):
         chords = np.sqrt(radius**2 - np.linspace(-1, 1, 200) ** 2)
-        assert air_level(np.broadcast_to(chords, (5, 3, 200))) == 0
+        assert air_level(np.broadcast_to(chords, (5, 3, 200))) is None
 
 
 def test_bad_npz_names_its_fault(npz):
     with_nan = npz.images.copy()
-    with_nan[3, 2, 1] = np.nan
+    with_nan[3] = np.nan
     for changes, message in (
         ({"angles": ANGLES[1:]}, "40 projections but 39 angles"),
         ({"sinogram": with_nan}, "View 3 holds NaN"),
@@ -82,7 +85,6 @@ def test_bad_npz_names_its_fault(npz):
         ({"sid": 0.11, "sdd": 0.17}, "same unit"),
         ({"du": -1}, "positive"),
         ({"sinogram": (npz.images * 1000).astype(np.uint16)}, "raw counts"),
-        ({"sinogram": np.exp(-npz.images)}, "intensities"),
         ({"sinogram": 0 * npz.images}, "no positive value"),
         ({"angles": np.array([{}] * 40)}, "cannot be read"),
     ):
@@ -196,10 +198,11 @@ def test_npz_may_give_the_detectors_offset(npz, balls):
     assert balls.worst_error(xct.recon("fdk", shifted).volume) < 0.05
 
 
-def test_a_pipe_wider_than_the_detector_is_read_with_a_warning(npz):
+def test_a_pipe_wider_than_the_detector_is_not_taken_for_intensities(npz):
     across = np.linspace(-1, 1, 72)
     pipe = np.sqrt(1.3**2 - across**2) - np.sqrt(1.1**2 - across**2)
-    assert "past the detector" in xct.info(npz(sinogram=np.broadcast_to(pipe, npz.images.shape)))["notes"][0]
+    images = np.broadcast_to(pipe, npz.images.shape)
+    np.testing.assert_allclose(io.read(npz(sinogram=images)).projections, images, atol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,9 @@ def _is_flat(rise: np.ndarray, allowed: float) -> bool:
     return bool(abs(middle) < allowed + 5.5 * np.median(np.abs(rise - middle)) / np.sqrt(rise.size))
 
 
-def air_level(images: np.ndarray, floor: float = 0.0, is_known: bool = False, share: float = 1.0) -> float | None:
+def air_level(
+    images: np.ndarray, floor: float = 0.0, is_known: bool = False, share: float = 1.0, slope: float = 0.005
+) -> float | None:
     """The level at the detector's left or right edge, if that edge sees air.
 
     An edge sees air if it is faint and flat. An object that overhangs it gets thicker inwards.
@@ -38,12 +40,13 @@ def air_level(images: np.ndarray, floor: float = 0.0, is_known: bool = False, sh
         floor: The level from which faintness is judged.
         is_known: Air should read 0, so an edge that reads far more must be flat beyond doubt.
         share: Judge only this faintest part of the edge.
+        slope: The rise over a 64th of the width that counts as flat, relative to the contrast.
     """
     top, levels = _quantile(images, 0.999), []
     for pixels, outer, inner in _strips(_sample(images)):
         chosen = outer + inner <= np.quantile(outer + inner, share)
         level = float(np.median(outer[chosen]))
-        allowed = 0.001 * level if is_known and level > _SLIGHT else 0.005 * (top - level)
+        allowed = 0.001 * level if is_known and level > _SLIGHT else slope * (top - level)
         if level - floor < 0.5 * (top - floor) and _is_flat((inner - outer)[chosen], allowed):
             # Noise that was clipped at zero has a positive mean, and no offset.
             levels.append(0.0 if pixels.min() == 0 and (pixels == 0).mean() > 0.25 else level)
@@ -53,10 +56,10 @@ def air_level(images: np.ndarray, floor: float = 0.0, is_known: bool = False, sh
 def level_of_counts(images: np.ndarray, is_known: bool) -> float | None:
     """As `air_level`, for the logarithm of counts. If nothing else tells, a glimpse of air will do."""
     floor = _quantile(images, 0.005)
-    level = air_level(images, floor, is_known)
+    level = air_level(images, floor, is_known, slope=0.002)
     if is_known:
         return level
-    glimpse = air_level(images, floor, share=0.08)
+    glimpse = air_level(images, floor, share=0.08, slope=0.002)
     if level is None or (glimpse is not None and level - glimpse > 0.15 * (_quantile(images, 0.999) - floor)):
         return glimpse
     return level

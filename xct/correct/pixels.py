@@ -27,7 +27,8 @@ def faulty(sample: np.ndarray, is_logged: bool) -> np.ndarray:
         return np.zeros(mean.shape, bool)
     usual = _median(mean)
     top = np.quantile(usual[::4, ::4], 0.99)
-    stuck = (swing == 0) & (_median(swing) > 0) & (np.abs(mean - usual) > 0.1 * (top if is_logged else usual))
+    is_noisy = np.mean(_median(swing) == 0) < 0.01  # without noise, a sound pixel may never change
+    stuck = is_noisy & (swing == 0) & (np.abs(mean - usual) > 0.1 * (top if is_logged else usual))
     if is_logged:
         return stuck
     return stuck | (mean < 0.02 * usual) | (mean > 1.2 * np.maximum(usual, top))

@@ -46,7 +46,7 @@ def describe_text(path: Path, settings: ReadSettings) -> Description:
 
 
 def _choose(path: Path, structs: Mapping[str, Any], entry: str | None) -> tuple[str, str]:
-    """The names of a struct and of its sinogram. A photon-counting scan has three, of which the total is the default."""
+    """The names of a struct and of its sinogram. A photon-counting scan has three; the default is the total."""
     found = [
         (name, key)
         for name, struct in structs.items()

@@ -140,7 +140,7 @@ def _remove_air(description: Description, images: np.ndarray, origin: str) -> li
         "flats": ["Converted counts to line integrals with the flats" + (" and darks." if description.darks else ".")],
         "given": ["Converted counts to line integrals with the given air level."],
         "stated": ["Converted intensities to line integrals with the file's own air level."],
-        "brightest": ["Converted counts to line integrals with the air that the views see, as there are no flats."],
+        "brightest": ["Converted counts to line integrals with the edges as air. If they are not, give --flats."],
     }[origin]
     if origin == "given":
         return notes

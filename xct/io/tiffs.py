@@ -2,12 +2,12 @@
 
 import glob
 import math
-import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -107,7 +107,7 @@ def joined(files: list[Path]) -> Frames:
     """As `frames`, for a few files that may be a mixture of stacks and single images."""
     parts = [frames([path]) for path in files]
     if len({part.shape[1:] for part in parts}) > 1:
-        raise XctError(f"The images {os.path.commonprefix(files)}* differ in size. Keep only this scan's.")
+        raise XctError(f"The images from {files[0]} to {files[-1].name} differ in size. Keep only this scan's.")
     places = [(part, frame) for part in parts for frame in range(len(part))]
     return Frames(
         (len(places), *parts[0].shape[1:]),
@@ -116,10 +116,9 @@ def joined(files: list[Path]) -> Frames:
     )
 
 
-def _layout(path: Path, file: "object") -> tuple[tuple[int, ...], np.dtype]:
-    from tifffile import PHOTOMETRIC, TiffFile
+def _layout(path: Path, file: Any) -> tuple[tuple[int, ...], np.dtype]:
+    from tifffile import PHOTOMETRIC
 
-    assert isinstance(file, TiffFile)
     page = file.pages.first
     if page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR) and page.axes.endswith("S"):
         raise XctError(f"{path} is a colour image. Save the projections as greyscale, at their full bit depth.")
