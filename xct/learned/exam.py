@@ -1,12 +1,13 @@
 """The part of `xct eval MODEL` that is the same for every method: the cases, the baselines and the scoring."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 
 import torch
 from PIL.Image import Image
 from torch import Tensor
 
-from xct.datasets.cases import Cases
+from xct.datasets.cases import Cases, Index
 from xct.datasets.loading import load
 from xct.datasets.perturb import PERTURBATIONS
 from xct.datasets.settings import DataSettings
@@ -15,6 +16,7 @@ from xct.learned.pictures import from_above, sheet
 from xct.learned.settings import ScoreSettings
 from xct.model import Evaluation, Model, Table
 from xct.progress import Progress
+from xct.scan import Scan
 from xct.scoring.baselines import predictors
 from xct.scoring.scores import Tally
 
@@ -22,6 +24,20 @@ from xct.scoring.scores import Tally
 Predict = Callable[[Cases, Tensor], Mapping[str, Tensor]]
 _SHOWN = 6  # cases in the picture
 _VOXELS = 2**19  # in a run of cases
+
+
+@dataclass(frozen=True, eq=False)
+class _FewerViews(Cases):
+    """Cases with only their first `count` views."""
+
+    count: int
+
+    def views(self, index: Index = slice(None)) -> Tensor:
+        return super().views(index)[..., : self.count, :, :]
+
+    def scan(self, index: int) -> Scan:
+        whole = super().scan(index)
+        return whole.but(projections=whole.projections[: self.count], geometry=whole.geometry[: self.count])
 
 
 class Exam:
@@ -35,11 +51,21 @@ class Exam:
     """
 
     def __init__(
-        self, model: Model, source: str | None, data: DataSettings, settings: ScoreSettings, progress: Progress
+        self,
+        model: Model,
+        source: str | None,
+        data: DataSettings,
+        settings: ScoreSettings,
+        progress: Progress,
+        views: int | None = None,
     ) -> None:
+        """`views` keeps only that many of each case's views, for the baselines too."""
         self.settings, self.progress = settings, progress
         self.data = load(source, data, progress, preparation_of(model))
-        self.cases: Cases = getattr(self.data, settings.split).subset(slice(settings.cases))
+        train, scored = self.data.train, getattr(self.data, settings.split).subset(slice(settings.cases))
+        if views:
+            train, scored = (_FewerViews(**vars(cases), count=views) for cases in (train, scored))
+        self.cases: Cases = scored
         self.views = self.cases.views()
         self.table: Table = {}
         self.shown = {"truth": self.cases.volumes(slice(_SHOWN))}
@@ -50,7 +76,7 @@ class Exam:
                 "The model was trained on other cases. The baselines use this data's training split, and if files "
                 "were renamed or moved, the model may have seen some that are scored."
             )
-        known = predictors(self.data.train)
+        known = predictors(train)
         self.score("baselines", lambda cases, _: {name: each(cases, slice(None)) for name, each in known.items()})
 
     def score(self, label: str, predict: Predict, views: Tensor | None = None, suffix: str = "") -> None:

@@ -15,12 +15,6 @@ _FLOOR, _MATTER = 1e-4, 0.01  # variance of any voxel, and of each unit of matte
 _SMOOTH = 0.3
 
 
-def gain(scan: Scan, volume: Tensor) -> float:
-    """The factor that gives a volume on the scan's grid the mass that the scan shows. Views do not tell the model."""
-    mass = float(Projector(scan.grid, scan.geometry).forward(volume.contiguous()).sum())
-    return max(float(scan.projections.sum()), 0) / mass if mass > 0 else 1.0
-
-
 def agree(scan: Scan, mean: Tensor, spread: Tensor, scale: float, progress: Progress) -> Tensor:
     """The non-negative volume x with the least Σ (x - mean)² / variance + ‖Ax - y‖² / noise².
 

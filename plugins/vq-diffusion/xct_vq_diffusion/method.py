@@ -9,11 +9,12 @@ from xct.datasets.preparation import Preparation
 from xct.datasets.views import resampled, stretched
 from xct.errors import XctError
 from xct.learned.models import open_model
+from xct.learned.scale import gain
 from xct.method import Reconstruction
 from xct.progress import Progress
 from xct.scan import Scan
 from xct.volume import Grid
-from xct_vq_diffusion.agreement import agree, gain
+from xct_vq_diffusion.agreement import agree
 from xct_vq_diffusion.networks import Generator, Moments
 from xct_vq_diffusion.settings import ReconSettings
 

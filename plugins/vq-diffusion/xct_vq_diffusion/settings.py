@@ -23,12 +23,12 @@ class _Stage(training.Schedule):
 
 class AutoencoderSettings(_Stage):
     latent: tuple[PositiveInt, ...] = Field(description="Codes along each axis. Each must divide the input's side.")
-    codes: int = Field(256, ge=2, le=16384, description="Length of the codebook.")
+    codes: int = Field(512, ge=2, le=16384, description="Length of the codebook.")
     code_width: int = Field(8, ge=1, description="Numbers in each of its vectors.")
     codebook: Literal["average", "gradient"] = Field(
         "average", description="Learn it by moving averages, replacing dead codes; or by gradient, as published."
     )
-    commitment: float = Field(0.02, ge=0, description="Weight of the encoder's distance from its nearest code.")
+    commitment: float = Field(0.005, ge=0, description="Weight of the encoder's distance from its nearest code.")
     width: int = Field(64, ge=1, description="Channels of the first level.")
     multipliers: tuple[PositiveInt, ...] = Field(
         (1,), min_length=1, description="Width of each level. What the levels do not halve is read in patches."
@@ -55,11 +55,12 @@ class PictureSettings(AutoencoderSettings):
 
 class VolumeSettings(AutoencoderSettings):
     latent: tuple[PositiveInt, PositiveInt, PositiveInt] = with_default(AutoencoderSettings, "latent", (8, 8, 8))
-    steps: int = with_default(_Stage, "steps", 5000)
+    steps: int = with_default(_Stage, "steps", 3500)
+    learning_rate: float = with_default(_Stage, "learning_rate", 3e-3)
 
 
 class TransformerSettings(_Stage):
-    steps: int = with_default(_Stage, "steps", 6000)
+    steps: int = with_default(_Stage, "steps", 4000)
     weight_decay: float = with_default(_Stage, "weight_decay", 0.05)
     layers: int = Field(2, ge=1, description="Attention layers.")
     width: int = Field(64, ge=1, description="Numbers in each token.")
