@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 """The methods for few views, on small scans."""
 
 import numpy as np
@@ -12,7 +14,6 @@ from xct.solvers.noise import noise_level
 from xct.solvers.settings import TvSettings
 from xct.solvers.tv import TvSolver
 from xct_r2_gaussian import control
-from xct_r2_gaussian.fit import tv_gradient
 from xct_r2_gaussian.functional import voxelize
 from xct_r2_gaussian.kernels import DENSITY, QUATS, SCALES
 from xct_r2_gaussian.model import Model
@@ -145,18 +146,10 @@ def test_density_control_clones_splits_and_prunes():
         torch.tensor([0.8, 0.6, 0.2, 1e-7, 0.5]),
     )
     model = Model(table, (0.001, 1.0))
-    pull = torch.stack([(model.table[DENSITY] > 0.55).float(), torch.ones(5)])
-    control.adapt(
-        model, pull, Grid(16, 1 / 8), GaussianSettings().resolved((16, 16, 16), 1), torch.Generator().manual_seed(0)
-    )
+    model.pull[0], model.pull[1] = model.table[DENSITY] > 0.55, 1
+    control.adapt(model, Grid(16, 1 / 8), GaussianSettings().resolved((16, 16, 16), 1), seed=0)
     found = sorted(zip(model.table[DENSITY].tolist(), model.table[SCALES.start].tolist(), strict=True))
     np.testing.assert_allclose(found, [(0.2, 0.04), (0.3, 0.15), (0.3, 0.15), (0.4, 0.05), (0.4, 0.05)], rtol=1e-5)
-
-
-def test_patch_tv_gradient_matches_autograd():
-    patch = torch.rand(5, 6, 7, generator=torch.Generator().manual_seed(0), requires_grad=True)
-    (0.05 * torch.cat([patch.diff(1, axis).flatten() for axis in range(3)]).abs().mean()).backward()
-    torch.testing.assert_close(tv_gradient(patch.detach(), 0.05), patch.grad)
 
 
 def test_noise_that_the_detector_blurred_is_not_underrated():
@@ -164,3 +157,16 @@ def test_noise_that_the_detector_blurred_is_not_underrated():
     white = np.random.default_rng(0).normal(0, 0.01, (4, 90, 80))
     blurred = gaussian_filter(white, (0, 0.6, 0.6))
     assert noise_level(clean + blurred) == pytest.approx(blurred.std(), rel=0.25)
+
+
+def test_gaussians_can_start_from_an_earlier_run(tmp_path):
+    scan = xct.simulate("phantom:part", size=24, views=3)
+    earlier = xct.recon("fdk", scan)
+    replace(earlier, volume=scan.reference).save(tmp_path / "truth")
+    plain, started = (
+        xct.recon("r2gs", scan, steps=20, refine=False, start_from=s) for s in (None, str(tmp_path / "truth"))
+    )
+    assert started.scores["psnr"] > plain.scores["psnr"] + 1
+    xct.recon("fdk", scan, output=tmp_path / "slice", slice="50%")
+    with pytest.raises(xct.XctError, match="fills little"):
+        xct.recon("r2gs", scan, start_from=str(tmp_path / "slice"))

@@ -32,7 +32,8 @@ def first(values: Tensor) -> Tensor:
     """Rank 0's tensor, of any shape. It keeps ranks in step where rounding could lead them apart."""
     if size() == 1:
         return values
-    return total(values.new_zeros(ranks.gather(list(values.shape))[0]) if rank() else values)
+    shape = ranks.gather(list(values.shape))[0]
+    return total(values.new_zeros(shape) if rank() else values)
 
 
 class _Agreed(Progress):

@@ -4,7 +4,6 @@ import time
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, replace
-from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,9 +12,10 @@ import torch
 
 from xct import devices, memory, preview, ranks, registry, report, run, sharing
 from xct import recipe as recipes
-from xct.api import inputs
+from xct.api import generate, inputs
 from xct.api.machine import machine
 from xct.api.solve import bytes_needed, judge, solve, within_grid
+from xct.datasets.cube import upright
 from xct.errors import XctError
 from xct.io.whole import spare_input
 from xct.method import MethodSpec, Settings
@@ -58,6 +58,15 @@ def _best_for(scan: Scan, usual: Request) -> tuple[Request, str]:
     return usual, "it gives the best volume for the time in xct's benchmarks"
 
 
+def _posed(source: Any, request: Request) -> tuple[inputs.Source, Request]:
+    """A learned method knows its objects one way up, and by default from the front and the side."""
+    asked = request.scan_settings
+    if not (request.spec.from_pictures and isinstance(found := inputs.find(source, asked)[0], Volume)):
+        return source, request
+    settings = asked.model_copy(update={"views": asked.views or 2, "arc": asked.arc or 180})
+    return upright(found), request._replace(scan_settings=settings)
+
+
 def check_room(scan: Scan, request: Request, device: torch.device) -> None:
     needed, job = bytes_needed(scan, request.spec), f"{request.name} on {scan.grid}"
     if device.type == "cuda":
@@ -93,6 +102,7 @@ def _reconstruct(
         record = {
             "method": name,
             "input": label,
+            **({"generated": True} if spec.from_pictures else {}),
             "views": len(scan.geometry),
             "grid": asdict(scan.grid),
             "notes": [*scan.notes, *result.notes],
@@ -108,7 +118,7 @@ def _reconstruct(
         text, picture = recipes.dumps(name, request.scan_settings, request.settings), preview.draw(shown, scan.grid)
         finished = run.Run(volume, record, text, picture, result.model, result.stages)
         finished.maps, finished.geometry = result.maps, scan.geometry
-        finished.report = report.page(finished, within_grid(scan, result), result.curves)
+        finished.report = report.page(finished, scan, result.curves, within_grid(scan, result))
     return finished
 
 
@@ -156,11 +166,12 @@ def recon(
         ranks.on_first(check) if together else check()
 
     check_output()
-    if request.spec.from_pictures and (generate := import_module("xct.api.generate")).are_pictures(source):
+    if request.spec.from_pictures and generate.are_pictures(source):
         paths = [Path(path) for path in (source if isinstance(source, list | tuple) else [source])]
         finished = generate.generate(request.name, request.spec, paths, request.settings, progress, place)
     else:
-        label, scan = inputs.label(source), inputs.prepare(source, request.scan_settings)
+        label, (source, request) = inputs.label(source), _posed(source, request)
+        scan = inputs.prepare(source, request.scan_settings)
         if not (method or together or registry.find_recipe(recipe, None).method):
             request, why = _best_for(scan, request)
             scan = scan.but(f"Chose {request.name}: {why}.")

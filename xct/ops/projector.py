@@ -1,5 +1,6 @@
 """Line integrals through a voxel grid (Joseph's method), and the exact adjoint."""
 
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,12 @@ class Projector:
             distance = norm(self._views[:, 0, :2] - np.divide(self.grid.shape[:2], 2))
             climb = min(climb, (height / distance).max())
         return max(group for group in (1, 2, 4, 8) if (group - 1) / 2 * climb <= tolerance)
+
+    def of_views(self, views: slice) -> "Projector":
+        """The rows of this very map that belong to some of the views."""
+        part = copy(self)
+        part.geometry, part._views, part._placed = self.geometry[views], self._views[views].copy(), {}
+        return part
 
     def _run(self, kernel: Any, volume: Tensor, images: Tensor, views: slice) -> None:
         if volume.device not in self._placed:

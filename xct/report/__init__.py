@@ -39,15 +39,16 @@ def _facts(run: Run, scan: Scan | None) -> dict[str, str]:
     return {key: wording.plain(value) for key, value in facts.items() if value is not None}
 
 
-def page(run: Run, scan: Scan | None, curves: dict[str, list[float]]) -> str:
+def page(run: Run, scan: Scan | None, curves: dict[str, list[float]], within: Scan | None = None) -> str:
     """The text of `report.html`.
 
     Args:
         scan: What was reconstructed, with its reference and unused views. None for a volume made from pictures.
         curves: A figure for each step of the work, by what it measures.
+        within: The scan less whatever lies outside the grid, which is what the volume's own views should match.
     """
     record = run.record
-    comparison = fit.compare(run.volume, scan) if scan else None
+    comparison = fit.compare(run.volume, within or scan) if scan else None
     text = _template().render(
         name=PurePath(str(record.get("input", ""))).name,
         method=record["method"],

@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from xct import devices
+from xct import devices, sharing
+from xct.errors import XctError
 from xct.ops import kernels
 from xct.ops.priors import blur
 from xct.ops.projector import Projector
@@ -21,6 +22,10 @@ def views_per_radian(scan: Scan) -> float:
     return len(along) / (np.pi if closed else float(np.clip(along.max(), 0.5, np.pi)))
 
 
+def _norm(images: Tensor) -> float:
+    return float(sharing.total(images.norm().double().square()).sqrt())
+
+
 class Misfit:
     """½ ‖A G u - b‖², weighted by a filter along detector rows. G is a slight blur, applied on the detector.
 
@@ -28,12 +33,17 @@ class Misfit:
     stop overlapping and is flat from there, so that one step size suits every frequency. Left at that, low
     frequencies would count for too little, and the prior would smear mass into the air. So the part of their
     residual that the filter holds back is added up and repaid.
+
+    Ranks that share a reconstruction each take some of the views, and sum their backprojections.
     """
 
     def __init__(self, scan: Scan, grid: Grid) -> None:
         self.scan = binned(scan, grid, sharp=True)
         geometry = self.scan.geometry
-        self._projector = Projector(grid, geometry, tolerance=0.4)
+        if len(geometry) < sharing.size():
+            raise XctError(f"{sharing.size()} ranks cannot share {len(geometry)} views. Start fewer processes.")
+        own = slice(sharing.rank(), None, sharing.size())
+        self._projector = Projector(grid, geometry, tolerance=0.4).of_views(own)
         width, height = geometry.pixel_at(grid.center)
         self._pixels_per_voxel = np.array([0, min(grid.spacing[:2]) / width, grid.spacing[2] / height])
         # The largest eigenvalue, divided by this, is about the same on every grid.
@@ -46,10 +56,10 @@ class Misfit:
         self.noise_gain = float(np.sqrt(np.mean(passed**2) * len(geometry) * self.sampling * min(grid.spacing[:2])))
         self._low = devices.put(cosine_basis(geometry.cols, max(int((frequencies < knee).sum()), 1)))
         self._gains = devices.put(gains[: len(self._low), None]).float()
-        self._owed = kernels.zeros((len(geometry), len(self._low), geometry.rows))
+        self._owed = kernels.zeros((len(geometry[own]), len(self._low), geometry.rows))
 
-        self._measured = kernels.by_column(devices.put(self.scan.projections)).mT
-        self.scale = float(self._measured.norm()) or 1.0
+        self._measured = kernels.by_column(devices.put(self.scan.projections[own])).mT
+        self.scale = _norm(self._measured) or 1.0
         self._residual, self._spare = kernels.zeros(self._measured.shape), kernels.zeros(self._measured.shape)
 
     def _blur(self, images: Tensor, softness: float, out: Tensor) -> Tensor:
@@ -62,11 +72,13 @@ class Misfit:
     def _push_back(self, images: Tensor, low: Tensor, softness: float, factor: float, volume: Tensor) -> None:
         """Add to `volume` the backprojection of the images plus the cosines `low`."""
         images.baddbmm_(self._low.T.expand(len(images), -1, -1), low, beta=factor, alpha=factor)
-        self._projector.adjoint(self._blur(images, softness, self._spare).mT, add_to=volume)
+        blurred = self._blur(images, softness, self._spare).mT
+        self._projector.adjoint(blurred, add_to=volume.zero_() if sharing.rank() else volume)
+        volume.copy_(sharing.total(volume))
 
     def compare(self, volume: Tensor, softness: float) -> float:
         """Project a volume, keep the residual, and return its norm."""
-        return float(self._predict(volume, softness).sub_(self._measured).norm())
+        return _norm(self._predict(volume, softness).sub_(self._measured))
 
     def descend(self, volume: Tensor, softness: float, step: float, repay: bool) -> None:
         """Move the volume that was last compared down the gradient. Without `repay`, what is owed stays as it is."""

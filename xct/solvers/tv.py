@@ -5,6 +5,7 @@ import math
 import numpy as np
 from torch import Tensor
 
+from xct import sharing
 from xct.ops import kernels
 from xct.ops.priors import EdgePrior, blur
 from xct.ops.resize import resize_volume
@@ -38,7 +39,7 @@ class TvSolver:
     """
 
     def __init__(self, scan: Scan, settings: TvSettings) -> None:
-        self.rough = survey(scan)[0]
+        self.rough = sharing.first(survey(scan)[0])
         self.curves: dict[str, list[float]] = {}
         self.unit, per_mm = level(self.rough, 0.95), 1 / scan.grid.size.max()
         grid, self._size, self._softness = scan.grid.scaled(per_mm), max(scan.grid.shape), settings.softness

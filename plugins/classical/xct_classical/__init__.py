@@ -34,5 +34,6 @@ TV = MethodSpec(
     run="xct_classical.methods:tv",
     volumes=8,
     images=5,
+    shared=True,
     cuda=True,
 )

@@ -56,7 +56,7 @@ def reconstruct(scan: Scan, settings: GaussianSettings, progress: Progress) -> R
     # The published constants presume a volume of side 2 with values up to about 1.
     unit, per_mm = level(rough, 0.999), 2 / scan.grid.size.max()
     if plan.start_from:
-        rough, plan = start.given(Path(plan.start_from), scan.grid), plan.model_copy(update={"start": "tv"})
+        rough, plan = start.given(Path(plan.start_from), scan.grid, rough), plan.model_copy(update={"start": "tv"})
     elif plan.start == "tv":
         rough = solver.coarse(progress)
     scaled = Scan(scan.projections * np.float32(per_mm / unit), scan.geometry.scaled(per_mm), scan.grid.scaled(per_mm))

@@ -18,9 +18,7 @@ _ALONE = {"draft": (1000, 50_000, 1.0), "standard": (2500, 50_000, 0.7), "best":
 class GaussianSettings(TvSettings):
     steps: int | None = flag(None, "Steps of one view each. Default: by quality.", ge=1)
     refine: bool = flag(True, "Refine the Gaussians' volume on the voxel grid. Both volumes are kept.")
-    start_from: str | None = flag(
-        None, "A run folder or volume of the same object to start from, such as a learned one."
-    )
+    start_from: str | None = flag(None, "A run folder of the same scan to start from, such as a learned one.")
     seed: int = Field(0, ge=0, lt=2**63, description="Seed of the start and of the order of views.")
 
     start: Literal["tv", "fdk"] = Field("tv", description="Seed along the edges of a coarse tv volume, or from FDK.")

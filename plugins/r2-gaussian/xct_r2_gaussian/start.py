@@ -7,10 +7,12 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from xct import devices, io
+from xct import devices
+from xct.datasets.cube import regrid
 from xct.errors import XctError
 from xct.ops.resize import resize_volume
-from xct.volume import Grid, Volume
+from xct.run import Run
+from xct.volume import Grid
 from xct_r2_gaussian.kernels import DENSITY, MEANS, PARAMETERS, QUATS, SCALES, Voxelizer
 
 
@@ -28,14 +30,17 @@ def _table(points: np.ndarray, scales: np.ndarray, densities: np.ndarray) -> Ten
     return devices.put(table)
 
 
-def given(path: Path, grid: Grid) -> Tensor:
-    """The attenuation in a user's volume, which must fill the grid's box, at no more than 128 voxels a side."""
-    volume = io.read(path.expanduser())
-    if not isinstance(volume, Volume) or not np.allclose(volume.grid.size, grid.size, rtol=0.02):
-        raise XctError(f"{path} is not a volume that fills {grid}. Start from a reconstruction of this scan.")
-    if volume.values.min() < -volume.values.max() / 2 or not volume.values.max() > 0:
-        raise XctError(f"{path} does not hold attenuation in 1/mm. Start from a reconstruction of this scan.")
-    return resize_volume(devices.put(volume.values), grid.resized(min(max(grid.shape), 128)).shape).clamp(min=0)
+def given(path: Path, grid: Grid, rough: Tensor) -> Tensor:
+    """A run's volume over the grid's box, at no more than 128 voxels a side. `rough` fills what it does not cover."""
+    volume = Run.load(path.expanduser()).volume
+    coarse = grid.resized(min(max(grid.shape), 128))
+    values, covered = (
+        devices.put(regrid(part, volume.grid, coarse))
+        for part in (torch.from_numpy(volume.values).clamp(min=0), torch.ones(volume.grid.shape))
+    )
+    if covered.mean() < 0.2 or not values.max() > 0:
+        raise XctError(f"The volume in {path} fills little of {grid}. Start from a reconstruction of this scan.")
+    return values + (1 - covered).clamp(min=0) * resize_volume(rough, coarse.shape)
 
 
 def from_fdk(volume: Tensor, grid: Grid, count: int, rng: np.random.Generator) -> Tensor:
