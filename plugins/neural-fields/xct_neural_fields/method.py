@@ -30,23 +30,28 @@ class _Fit(training.Task):
 
 
 @torch.no_grad()
-def _sampled(network: nn.Module, shape: tuple[int, ...]) -> np.ndarray:
-    """The field at voxel centres. Lines along x stand for rays, with one more point if attention needs a pair."""
-    x, y, z = (
-        (2 * np.arange(count, dtype="f") + 1) / size - 1
-        for count, size in zip((shape[0] + shape[0] % 2, *shape[1:]), shape, strict=True)
-    )
-    along = devices.put(x)[:, None] * devices.put(np.eye(3, dtype="f")[0])
+def _sampled(network: nn.Module, shape: tuple[int, ...], in_pairs: bool) -> np.ndarray:
+    """The field at voxel centres, with lines along x standing for rays.
+
+    Attention works on pairs, and the rays fix only a pair's sum. So a voxel is read as each of the two, and averaged.
+    """
+    count, shifts = shape[0], (0, 1) if in_pairs else (0,)
+    y, z = ((2 * np.arange(size, dtype="f") + 1) / size - 1 for size in shape[1:])
     starts = devices.put(np.stack(np.meshgrid(np.float32(0), y, z, indexing="ij"), -1).reshape(-1, 1, 3))
-    lines = [network(part + along)[:, : shape[0]].cpu() for part in starts.split(max(_POINTS // len(x), 1))]
-    return torch.cat(lines).T.reshape(shape).numpy()
+    total = torch.zeros(len(starts), count)
+    for shift in shifts:
+        x = (2 * np.arange(-shift, count + (count + shift) % 2) + 1) / count - 1
+        along = devices.put(np.outer(x.clip(-1, 1), (1, 0, 0)).astype("f"))
+        lines = [network(part + along).cpu() for part in starts.split(max(_POINTS // count, 1))]
+        total += torch.cat(lines)[:, shift : shift + count]
+    return (total / len(shifts)).T.reshape(shape).numpy()
 
 
 def reconstruct(method: str, scan: Scan, settings: FieldSettings, progress: Progress) -> Reconstruction:
     device, shape = devices.current(), scan.grid.shape
     plan = settings.resolved(method, shape, len(scan.geometry), device.type == "cuda")
     rough = survey(scan)[0]
-    unit = level(rough, 0.95) if plan.output == "softplus" else 1.5 * level(rough, 0.9999)
+    unit = level(rough, 0.95) if plan.activation == "softplus" else 1.5 * level(rough, 0.9999)
     with seeded(plan.seed, device):
         task = _Fit(Field(method, plan, is_flat=shape[2] == 1), RaySampler(scan, plan), unit)
     schedule = Schedule(
@@ -63,7 +68,9 @@ def reconstruct(method: str, scan: Scan, settings: FieldSettings, progress: Prog
     network, curves = training.fit(task, schedule, progress, name="Fitting the field", seed=plan.seed)
     details = {"steps": plan.steps, "weights": sum(weight.numel() for weight in network.parameters())}
     return Reconstruction(
-        unit * _sampled(network, shape), details=details, curves={"Squared error of the rays": curves.get("loss", [])}
+        unit * _sampled(network, shape, method == "sax-nerf"),
+        details=details,
+        curves={"Squared error of the rays": curves.get("loss", [])},
     )
 
 

@@ -97,7 +97,7 @@ class Field(nn.Module):
         super().__init__()
         grid = method != "intratomo"
         self.encoding = HashGrid(plan.levels, plan.coarsest, plan.table_bits, is_flat) if grid else Sines(plan.levels)
-        self.skip, self.is_capped, encoded = (plan.depth + 1) // 2, plan.output == "sigmoid", self.encoding.width
+        self.skip, self.is_capped, encoded = (plan.depth + 1) // 2, plan.activation == "sigmoid", self.encoding.width
         inputs = [(n > 0) * plan.width + (n in (0, self.skip)) * encoded for n in range(plan.depth)]
         self.layers = nn.ModuleList(nn.Linear(count, plan.width) for count in inputs)
         if method == "sax-nerf":

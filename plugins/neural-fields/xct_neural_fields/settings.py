@@ -29,7 +29,7 @@ class FieldSettings(Settings):
     table_bits: int = Field(19, ge=4, le=24, description="A level is hashed once it has over 2 to this many entries.")
     width: int | None = Field(None, ge=8, le=1024, multiple_of=8, description="Default: 32; 64 in IntraTomo.")
     depth: int = Field(3, ge=2, le=16, description="Hidden layers.")
-    output: Literal["softplus", "sigmoid"] = Field("softplus", description="A sigmoid caps the attenuation.")
+    activation: Literal["softplus", "sigmoid"] = Field("softplus", description="A sigmoid caps the attenuation.")
 
     learning_rate: float | None = Field(None, gt=0, le=1, description="Adam's first rate. Default: by method.")
     decay: Literal["cosine", "step"] = Field("cosine", description="To a hundredth, or to a tenth half way.")
