@@ -79,21 +79,12 @@ def main():
     if options.folder:
         return measure(options)
 
-    two = [
-        "-m",
-        "torch.distributed.run",
-        "--nproc_per_node",
-        "2",
-        "--master_addr",
-        "127.0.0.1",
-        "--master_port",
-        "29517",
-    ]
+    two = ["-m", "torch.distributed.run", "--nproc_per_node=2", "--master_addr=127.0.0.1", "--master_port=29517"]
     with tempfile.TemporaryDirectory() as folder:
         commands = [[sys.executable, *launcher, *sys.argv, "--folder", folder] for launcher in ([], two)]
         lines = "".join(subprocess.check_output(command, text=True) for command in commands).splitlines()
     rows = [json.loads(line) for line in lines if line.startswith("{")]
-    print("| Stage | Weights, MB | Mode | Sent by a rank, MB | CPU ms of a rank | Wall ms |\n|---|--:|---|--:|--:|--:|")
+    print("| Stage | Weights, MB | Mode | Sent by a rank, MB | CPU ms | Wall ms |\n|---|--:|---|--:|--:|--:|")
     for row in sorted(rows, key=lambda row: row["stage"]):
         times = f"{row['cpu'] * 1e3:.0f} | {row['wall'] * 1e3:.0f}"
         print(f"| {row['stage']} | {row['size'] / 1e6:.2f} | {row['mode']} | {row['bytes'] / 1e6:.2f} | {times} |")

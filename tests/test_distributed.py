@@ -178,9 +178,7 @@ def test_accelerate_launch_with_the_shipped_configs(toy, tmp_path, zero, machine
     launcher = ["-m", "accelerate.commands.launch", "--config_file", files("xct_recipes") / f"accelerate/{name}.yaml"]
     launcher += ["--num_processes", "2", "--main_process_ip", "127.0.0.1", "--main_process_port", free_port()]
     launcher += ["--gradient_accumulation_steps", "2", "--zero_stage", str(zero)] if zero else []
-    job = ["-m", "xct", "train", "vq-diffusion", "--recipe", "smoke", "-o", "model"] + (
-        [] if zero else ["--accumulate", "2"]
-    )
+    job = ["-m", "xct", "train", "vq-diffusion", "--recipe=smoke", *([] if zero else ["--accumulate=2"])]
     job += [f"--set={key}={value}" for key, value in VQ.items() if "." in key]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "cwd": tmp_path}
     processes = [

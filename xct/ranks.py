@@ -49,7 +49,7 @@ def join(device: str = "auto") -> "torch.device":
         torch.cuda.set_device(place)
     if not dist.is_initialized():
         dist.init_process_group("nccl" if place.type == "cuda" else "gloo")
-        atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+        atexit.register(_leave)
     _patient_group()
     if dist.get_world_size() != size():
         raise unsynchronised(f"WORLD_SIZE is {size()}, but the process group has {dist.get_world_size()}")
@@ -121,6 +121,14 @@ def agree(value: Any, what: str) -> None:
     first, *others = gather(value)
     if any(other != first for other in others):
         raise XctError(f"The ranks differ in {what}. Give all the same command, and folders that all of them share.")
+
+
+def _leave() -> None:
+    import torch.distributed as dist
+
+    _patient_group.cache_clear()  # a group that is still held keeps its threads, which can abort the exit
+    if dist.is_initialized():
+        dist.destroy_process_group()
 
 
 def _wire() -> str:

@@ -35,7 +35,8 @@ def eval(
         options: For a model: `output`, `overwrite`, `save`, `device`, `progress` and the method's own settings.
     """
     if names_model(volume):
-        return assess(str(volume), reference, **options | {"peak": peak})
+        options["peak"] = peak
+        return assess(str(volume), reference, **options)
     if options:
         raise XctError(f"{next(iter(options))} applies to a trained model, and {inputs.label(volume)} is not one.")
     if reference is None:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 from typer.core import TyperCommand
 
+from xct import ranks
 from xct.cli import options
 from xct.cli.flags import assigned, with_flags
 from xct.errors import XctError
@@ -62,6 +63,8 @@ def _evaluate(
     if not names_model(volume):
         display.show_facts(eval(volume, reference, peak=peak, **given), as_json)
         return
+    if ranks.size() > 1:
+        raise XctError("A model is scored by one process. Run `xct eval` without a launcher.")
     progress = display.TerminalProgress()
     try:
         result = eval(volume, reference, peak=peak, progress=progress, **given)
