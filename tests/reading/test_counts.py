@@ -26,7 +26,6 @@ def test_bright_background_counts_are_within_1_db(bench):
     counts = np.random.default_rng(0).poisson(bench.counts()).astype(np.uint16)
     tifffile.imwrite(bench.folder / "scan.tif", counts)
     plain, read = (psnr(bench, s) for s in (bench.balls.scan(bench.geometry), xct.prep(bench.folder, **bench.flags)))
-    print("FIG counts", plain, read)
     assert plain > 28 and read > plain - 1
 
 
@@ -35,7 +34,6 @@ def test_a_binned_read_is_within_1_db(bench):
     tifffile.imwrite(bench.folder / "scan.tif", bench.counts(fine))
     scan = xct.prep(bench.folder, **bench.flags | {"pixel_size": 0.6}, bin=2)
     assert scan.geometry.shape == bench.geometry.shape
-    print("FIG bin", psnr(bench, scan), psnr(bench, bench.balls.scan(bench.geometry)))
     assert psnr(bench, scan) > psnr(bench, bench.balls.scan(bench.geometry)) - 1
 
 
@@ -100,6 +98,5 @@ def test_rings_go_and_a_centred_cylinder_stays(bench):
     rng = np.random.default_rng(0)
     errors = rng.normal(0, 0.03, (2, 240)) * (rng.random((2, 240)) < 0.15)
     left = stack(bench, (clean + errors).astype("f4"), rings=True, pixel_size=0.3).projections - clean
-    print("FIG rings", errors.std(), left.std(), np.abs(stripes(clean)).max())
     assert left.std() < 0.35 * errors.std()
     assert np.abs(stripes(clean)).max() < 0.02

@@ -60,6 +60,7 @@ def test_a_geometry_file(bench, content, encoding):
         "0\n22.5\n45\n",
         "angle\r\n0,0\r\n22,5\r\n45,0\r\n",
         "0, 22.5, 45",
+        "Angle (deg),file,view\n0,a.tif,1\n22.5,b.tif,2\n45,c.tif,3",
         "n;angle\n1;0\n2;22,5\n3;45\n",
         "n,angle\n1,0\n2,22.5\n3,45\n\n",
         "Proj Angle(deg)\n1: 0.0\n2: 22.5\n3: 45.0",
@@ -75,6 +76,20 @@ def test_descending_angles_and_turned_images(bench):
     bench.write("p{}.tif", bench.counts()[::-1, :, ::-1].swapaxes(1, 2))
     np.savetxt(bench.folder / "angles.txt", bench.degrees[::-1])
     bench.check(bench.read(**bench.flags | {"arc": None}, transpose=True, flip="columns"), bench.geometry[::-1])
+
+
+def test_an_arc_closes_though_the_scan_drifted(bench, shared):
+    tifffile.imwrite(bench.folder / "nut.tif", np.load(shared / "data/measured/walnut_cone.npz")["sinogram"][:, ::8])
+    scan = bench.read(**bench.flags | {"pixel_size": 0.2})
+    np.testing.assert_allclose(np.degrees(scan.geometry.angles), np.arange(240) * 1.5, atol=1e-3)
+
+
+@pytest.mark.parametrize("count", [21, 24, 121])
+@pytest.mark.parametrize("closes", [False, True])
+def test_an_arc_ends_where_the_images_say(bench, count, closes):
+    geometry = bench.cone(np.linspace(0, 360, count, endpoint=closes))
+    tifffile.imwrite(bench.folder / "a.tif", bench.counts(bench.balls.scan(geometry).projections))
+    bench.check(bench.read(**bench.flags), geometry[: count - closes])
 
 
 def test_astra_vectors_beside_tiffs(bench):
@@ -117,6 +132,13 @@ def test_a_large_scan_gets_a_sensible_grid(bench):
         return loading.choose_pixels(geometry, ReadSettings(**settings), size, False).geometry(geometry).cols
 
     assert [side(512), side(2048), side(2048, size=256), side(2048, bin=1)] == [512, 409, 256, 2048]
+
+
+def test_a_grid_too_large_is_refused_before_the_views_are_read(bench):
+    bench.write("p{}.tif", bench.counts())
+    (bench.folder / "p9.tif").write_bytes(b"never opened")
+    with pytest.raises(XctError, match="--size"):
+        bench.read(size=8192, **bench.flags | {"arc": None, "angle_step": 15})
 
 
 def test_faults_are_named(bench):

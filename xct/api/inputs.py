@@ -107,7 +107,15 @@ def scan_of_volume(
     return scan
 
 
-def prepare(source: Source, settings: ScanSettings) -> Scan:
+def _check_room(found: Description, settings: ScanSettings) -> None:
+    """Refuse a grid that no method could hold, before minutes go into reading."""
+    whole = loading.whole_geometry(found)
+    grid = loading.choose_pixels(whole, settings, settings.size, found.is_sized).geometry(whole).default_grid()
+    grid = grid.resized(settings.size) if settings.size else grid
+    memory.require(16 * grid.voxels, f"A grid of {grid}", "Choose a smaller --size, a larger --bin, or a --region.")
+
+
+def prepare(source: Source, settings: ScanSettings, will_solve: bool = True) -> Scan:
     """Simulate a volume, or read and correct a scan; then place the grid."""
     found, settings = find(source, settings)
     if isinstance(found, Volume):
@@ -116,6 +124,8 @@ def prepare(source: Source, settings: ScanSettings) -> Scan:
         return framed(aligned(scan, settings, search=False), settings)
     if settings.photons != ScanSettings.model_fields["photons"].default:
         raise XctError(f"{label(source)} is already a scan, so no noise is simulated. Leave out --photons.")
+    if will_solve and isinstance(found, Description) and settings.slice is None and settings.region is None:
+        _check_room(found, settings)
     scan = corrected(found, settings, label(source))
     if settings.size:
         reference = scan.reference and resized(scan.reference, settings.size)

@@ -26,7 +26,7 @@ def prep(source: inputs.Source, *, output: str | Path | None = None, overwrite: 
         if target.exists() and not overwrite:
             raise XctError(f"{target} exists already. Choose another name with -o, or pass --overwrite.")
         check_writable(target.parent, 0)
-    scan = inputs.prepare(source, chosen)
+    scan = inputs.prepare(source, chosen, will_solve=False)
     if target:
         check_writable(target.parent, scan.projections.nbytes)
         prepared.write(target, scan)

@@ -3,8 +3,7 @@
 import numpy as np
 from scipy.ndimage import median_filter
 
-_SLOPE_SPAN = 11  # columns over which the object's own slope is judged
-_STRIPE_SPAN = 7  # stripes under half as wide are found; more lets the edges of centred cylinders through
+_SPAN = 7  # columns. Stripes under half as wide are found; a longer span takes in the object too
 
 
 def stripes(images: np.ndarray) -> np.ndarray:
@@ -15,6 +14,6 @@ def stripes(images: np.ndarray) -> np.ndarray:
     """
     chosen = images[:: max(len(images) // 128, 1)]
     steps = np.array([np.median(np.diff(chosen[:, row], axis=1), 0) for row in range(images.shape[1])])
-    steps -= median_filter(steps, (1, _SLOPE_SPAN), mode="nearest")
+    steps -= median_filter(steps, (1, _SPAN), mode="nearest")
     profile = np.pad(steps.cumsum(1), ((0, 0), (1, 0)))
-    return profile - median_filter(profile, (1, _STRIPE_SPAN), mode="mirror")
+    return profile - median_filter(profile, (1, _SPAN), mode="mirror")

@@ -37,7 +37,7 @@ class Pixels:
         """A cut image, binned."""
         tall, wide = self.binning
         rows = image.reshape(-1, tall, image.shape[1]).mean(1)
-        return sum(rows[:, k::wide] for k in range(wide)) / np.float32(wide)
+        return np.mean([rows[:, k::wide] for k in range(wide)], 0)
 
     def geometry(self, whole: Geometry) -> Geometry:
         shape = (len(span) // factor for span, factor in zip((self.rows, self.cols), self.binning, strict=True))
@@ -114,7 +114,7 @@ def _is_logged(description: Description, sample: np.ndarray, flat: np.ndarray | 
 def _converter(description: Description, frames: Frames, pixels: Pixels, given: float | None) -> tuple[Converter, str]:
     """And where the beam's intensity comes from: "flats", "given", "stated", "brightest", or "" for line integrals."""
     sample = frames.sample(_SAMPLE)
-    flat, dark = (field and pixels.cut(field.mean()) for field in (description.flats, description.darks))
+    flat, dark = (pixels.cut(field.mean()) if field else None for field in (description.flats, description.darks))
     if _is_logged(description, sample, None if flat is None else np.nan_to_num(flat), given):
         return Converter(sample, True, 1.0, 0.0), ""
     top = float(np.quantile(np.nan_to_num(sample[:, ::4], posinf=0), 0.995))

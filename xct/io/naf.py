@@ -19,7 +19,7 @@ SUFFIXES = (".pickle", ".pkl")
 class _Type:
     """Stands in for a NumPy dtype."""
 
-    order = "="
+    order: Any = "="
 
     def __init__(self, code: str, *_: object) -> None:
         self.code = code

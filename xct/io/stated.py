@@ -69,8 +69,11 @@ def _closes(frames: Frames, arc: float) -> bool:
     if abs(arc) % 360 == 0 and len(frames) > 4:
         first, second, third, last = np.nan_to_num(frames.stack(np.array([0, 1, 2, len(frames) - 1])))
         one, two, back = (np.square(other - first).mean() for other in (second, third, last))
-        if back < 0.3 * one or two > 1.3 * one:  # a step shows above the noise
-            return bool(back < 0.3 * one)
+        if back < 0.3 * one:
+            return True
+        # A step must show above the noise. A fine one can be mimicked by the drift of a long scan, but not closely.
+        if two > 1.3 * one and (len(frames) < 60 or abs(back - one) < 0.05 * one):
+            return False
     return len(frames) > 20 and len(frames) % 10 == 1
 
 

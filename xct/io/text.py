@@ -65,14 +65,18 @@ class Keys:
         return int(found)
 
 
+def _lines(path: Path) -> list[str]:
+    lines = text(path).replace("−", "-").replace('"', "").splitlines()
+    return [line for line in lines if line.strip(" \t;,") and not line.lstrip().startswith("#")]
+
+
 def table(path: Path) -> np.ndarray:
     """[row, column] of a .npy file, or the longest run of numbers in a text file, with any common separator."""
     if path.suffix.lower() == ".npy":
         with reading(path, "a NumPy array"):
             stored = np.load(path).astype(float)
             return stored.reshape(len(stored), -1)
-    lines = [line.replace('"', "").strip(" \t;,") for line in text(path).replace("−", "-").splitlines()]
-    lines = [line for line in lines if line and not line.startswith("#")]
+    lines = [line.strip(" \t;,") for line in _lines(path)]
     # A comma is a decimal mark unless it is all that stands between numbers.
     rows = _longest_run([re.split(r"[\s;:]+", line) for line in lines])
     by_commas = _longest_run([re.split(r"\s*,\s*", line) for line in lines])
@@ -94,8 +98,25 @@ def _counts_up(rows: np.ndarray) -> bool:
     return rows.ndim == 2 and rows.shape[1] > 1 and bool((np.diff(rows[:, 0]) == 1).all() and np.ptp(rows[:, 1]) > 0)
 
 
+def _headed_angles(path: Path) -> np.ndarray | None:
+    """The column under the one heading that speaks of angles, in a table of several."""
+    lines = _lines(path)
+    for at, line in reversed(list(enumerate(lines[:20]))):
+        mark = next((mark for mark in "\t;," if mark in line), "\t")
+        found = [k for k, cell in enumerate(line.split(mark)) if re.match(r"\s*(angle|theta)", cell, re.IGNORECASE)]
+        if len(found) == 1 and mark in line and at + 1 < len(lines) and mark in lines[at + 1]:
+            cells = ["".join(row.split(mark)[found[0] :][:1]).strip() for row in lines[at + 1 :]]
+            if None in (values := [number(cell) for cell in cells]):
+                view = values.index(None)
+                raise XctError(f"Angle {view + 1} in {path} is {cells[view]!r}. Write a number for every view.")
+            return np.array(values)
+    return None
+
+
 def angles(path: Path) -> np.ndarray:
-    """One row, one column, or the column after the views' numbers."""
+    """The column so headed; or else one row, one column, or the column after the views' numbers."""
+    if path.suffix.lower() != ".npy" and (headed := _headed_angles(path)) is not None:
+        return headed
     rows = table(path)
     if 1 in rows.shape:
         return rows.ravel()
