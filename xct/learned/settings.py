@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from xct.method import Settings, flag
 
-LIMITS = (
+LIMITS: tuple[str, ...] = (
     "Its volumes are generated, not measured: it can invent detail, and leave out what is there.",
     "It knows only objects like its training cases, seen from the same directions and framed alike.",
     "It is not for diagnosis, or for any decision about safety.",

@@ -63,7 +63,9 @@ def reconstruct(scan: Scan, settings: ReconSettings, progress: Progress) -> Reco
     mean, spread, scale = placed(scan, generator.preparation, moments.mean[0], moments.spread[0])
     if not settings.agree:
         return _result(mean, spread, moments, len(views), "This volume is generated, not measured.")
-    note = "This volume agrees with the projections. What they leave open is generated, not measured."
-    result = _result(agree(scan, mean, spread, scale, progress), spread, moments, len(views), note)
+    agreeing = agree(scan, mean, spread, scale, progress)
+    state = "was stopped before it agreed" if progress.stopped else "was made to agree"
+    note = f"This volume {state} with the projections. What they leave open is generated, not measured."
+    result = _result(agreeing, spread, moments, len(views), note)
     result.stages = {"generated": mean.numpy()}
     return result

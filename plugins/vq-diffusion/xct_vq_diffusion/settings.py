@@ -78,10 +78,10 @@ class TransformerSettings(_Stage):
 
 
 class TrainSettings(training.TrainSettings):
-    data: DataSettings = DataSettings()
-    picture: PictureSettings = PictureSettings()
-    volume: VolumeSettings = VolumeSettings()
-    transformer: TransformerSettings = TransformerSettings()
+    data: DataSettings = DataSettings.model_validate({})
+    picture: PictureSettings = PictureSettings.model_validate({})
+    volume: VolumeSettings = VolumeSettings.model_validate({})
+    transformer: TransformerSettings = TransformerSettings.model_validate({})
 
     @property
     def view_size(self) -> int:
@@ -114,7 +114,7 @@ class SampleSettings(Settings):
     )
     steps: int = flag(16, "Calls of the network for each sample.", ge=1, le=100_000)
     order: Order = Field("halton", description="Which codes are revealed first. The published order is random.")
-    temperature: float = Field(1, ge=0, le=10, description="Of the draws; 0 takes the likeliest code.")
+    temperature: float = Field(0.9, ge=0, le=10, description="Of the draws; 0 takes the likeliest code.")
     seed: int = flag(0, "Seed of the draws.", ge=0)
 
 

@@ -156,7 +156,9 @@ class TransformerTask(Task):
 
     def picture(self, network: Transformer) -> Image:
         volumes, views = self.val.cases[_SHOWN]
-        draws = Generator(self.coder, network).draws(views, SampleSettings(samples=2), np.random.default_rng(0))
+        draws = Generator(self.coder, network).draws(
+            views, SampleSettings.model_validate({"samples": 2}), np.random.default_rng(0)
+        )
         samples = torch.cat(list(draws), 1)
         shown = {"truth": volumes, "sample 1": samples[:, 0], "sample 2": samples[:, 1]}
         binary = self.coder.preparation.is_binary

@@ -83,7 +83,7 @@ class Layer(nn.Module):
             pair = past[..., : slot + 1, :]
         elif past is not None:
             pair = torch.cat([past, pair], 3)
-        mixed = scaled_dot_product_attention(query, *pair.unbind(), allowed, self.dropout.p * self.training)
+        mixed = scaled_dot_product_attention(query, pair[0], pair[1], allowed, self.dropout.p * self.training)
         tokens = _pick(tokens, at) + self.dropout(self.out(mixed.transpose(1, 2).flatten(2)))
         return tokens + self.dropout(self.mlp(tokens)), pair
 
