@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -10,6 +11,10 @@ from scipy.spatial.transform import Rotation
 
 from xct import Geometry, Grid, Scan
 from xct.ops import kernels
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # workers share the cores, and threads that wait for one another spin
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
 
 SHARED = Path(__file__).parents[2] / "shared"
 

@@ -1,0 +1,35 @@
+"""Files in `stored` were written by the release that brought in their format. They are never written again."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import xct
+
+STORED = Path(__file__).parent / "stored"
+
+
+def test_a_run_of_format_1_opens_whole(tmp_path):
+    run = xct.Run.load(STORED / "run-1")
+    assert run.volume.grid == xct.Grid(8, 25.0)
+    assert float(run.volume.values.sum()) == pytest.approx(5.3966694)
+    assert (set(run.stages), set(run.model)) == ({"gaussians"}, {"means", "scales", "quats", "densities"})
+    assert xct.eval(STORED / "run-1", STORED / "simulated-1")["psnr"] == pytest.approx(run.scores["psnr"], abs=1e-3)
+    xct.export(STORED / "run-1", tmp_path / "gaussians.nrrd", gaussians=True)
+    assert xct.eval(tmp_path / "gaussians.nrrd", STORED / "run-1/volume-gaussians.nrrd")["psnr"] > 50
+
+
+def test_a_recipe_and_a_simulated_scan_of_format_1_repeat_their_run():
+    again = xct.recon(None, STORED / "simulated-1", recipe=STORED / "run-1")
+    assert again.record["details"]["steps"] == 40
+    assert again.scores["psnr"] == pytest.approx(22.74, abs=0.5)
+
+
+def test_a_prepared_scan_of_format_1_opens_whole():
+    prepared, source = xct.prep(STORED / "prepared-1.npz"), xct.prep(STORED / "simulated-1", views=2)
+    assert prepared.grid == source.grid
+    for ours, theirs in ((prepared, source), (prepared.unused, source.unused)):
+        assert np.array_equal(ours.projections, theirs.projections)
+        np.testing.assert_allclose(ours.geometry.cameras(), theirs.geometry.cameras())
