@@ -141,10 +141,11 @@ def test_a_method_is_called_once_on_a_small_scan_before_its_clock_starts(quick, 
     assert [call[1] for call in outsider] == [(24, 24, 24), (30, 30, 30)]
 
 
-def test_a_simulated_scan_is_scored_on_clean_views_at_other_angles():
-    volume = phantom("part", 12)
-    scan = trial._with_test_views(inputs.prepare(volume, xct.recipe.ScanSettings(views=50)))
-    assert np.abs(scan.geometry.source[:, None] - scan.unused.geometry.source).sum(-1).min() > 1e-3
+@pytest.mark.parametrize("orbit", [{}, {"beam": "parallel", "arc": 120}])
+def test_a_simulated_scan_is_scored_on_clean_views_at_other_angles(orbit):
+    volume, settings = phantom("part", 12), xct.recipe.ScanSettings(views=50, **orbit)
+    scan = trial._with_test_views(inputs.prepare(volume, settings), settings)
+    assert np.abs(scan.geometry.source[:, None] - scan.unused.geometry.source).sum(-1).min() > 1e-5
     assert xct.metrics.score(scan, volume.values)["unused_view_psnr"] > 120
 
 

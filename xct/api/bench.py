@@ -122,6 +122,8 @@ def bench(
             raise XctError(f"{cell.source} changed while the bench ran. Run the command again.")
         outcome.folder.mkdir(parents=True, exist_ok=True)
         if fault := worker.call(trial.run, (job,), progress, timeout or math.inf):
+            if job.device != "cpu":
+                worker.close()  # after a fault on a GPU, every later call in that process may fail
             raise XctError(fault)
         outcome.status = "done"
 

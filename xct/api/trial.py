@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from xct.api.solve import solve, within_grid
 from xct.benchmark import results
 from xct.errors import XctError
 from xct.io import nrrd
+from xct.io.placed import GENERATED
 from xct.io.whole import staged
 from xct.method import Reconstruction
 from xct.ops.projector import Projector
@@ -53,14 +55,15 @@ class Trial:
     asked: dict[str, Any]
 
 
-def _with_test_views(scan: Scan) -> Scan:
+def _with_test_views(scan: Scan, settings: recipes.ScanSettings) -> Scan:
     """A simulated scan gains views at other angles, with no noise."""
-    made = simulation.geometry_for(scan.grid, len(scan.geometry))
+    orbit = partial(simulation.geometry_for, scan.grid, beam=settings.beam or "cone", degrees=settings.arc or 360)
+    made = orbit(len(scan.geometry))
     if not (scan.reference and made.shape == scan.geometry.shape and np.allclose(made.source, scan.geometry.source)):
         return scan
     chosen = np.random.default_rng(0).choice(np.arange(1, _TEST_ANGLES), _TEST_VIEWS, replace=False)
-    geometry = simulation.geometry_for(scan.grid, _TEST_ANGLES)[np.sort(chosen)]
-    return scan.but(unused=simulation.simulate(scan.reference, geometry, photons=0).but(reference=None))
+    clean = simulation.simulate(scan.reference, orbit(_TEST_ANGLES)[np.sort(chosen)], photons=0)
+    return scan.but(unused=clean.but(reference=None))
 
 
 def _scan_for(trial: Trial, progress: Progress) -> Scan:
@@ -74,7 +77,7 @@ def _scan_for(trial: Trial, progress: Progress) -> Scan:
             scan = scan.thinned(min(simulation.DEFAULT_VIEWS, 4 * views // 5))
         for note in scan.notes:
             progress.note(note)
-        _latest[trial.scene] = scan if scan.unused else _with_test_views(scan)
+        _latest[trial.scene] = scan if scan.unused else _with_test_views(scan, trial.scan_settings)
     return _latest[trial.scene]
 
 
@@ -159,7 +162,9 @@ def _run(trial: Trial, progress: Progress) -> None:
         (stage / "recipe.toml").write_text(recipes.dumps(name, used, request.settings), "utf-8")
         if trial.keep_volume:
             placement = scan.reference.placement if scan.reference else np.eye(4)
-            nrrd.write(stage / results.VOLUME, Volume(result.values, scan.grid, placement))
+            nrrd.write(
+                stage / results.VOLUME, Volume(result.values, scan.grid, placement), GENERATED * bool(spec.training)
+            )
         notes = [*scan.notes, *result.notes]
         results.write(stage / results.TRIAL, record | {"notes": notes, "details": result.details})
 

@@ -59,8 +59,8 @@ def read(recipe: str | Path | None) -> Lineup:
     if "views" in found.scan:
         raise XctError(f"{path} has views under [scan]. List them at its top, as in views = [25, 50].")
     for method in found.methods:
-        if isinstance(own := method.get("recipe"), str) and (path.parent / own).exists():
-            method["recipe"] = path.parent / own
+        if isinstance(own := method.get("recipe"), str) and own.endswith(".toml"):
+            method["recipe"] = path.parent / Path(own).expanduser()
     return found
 
 

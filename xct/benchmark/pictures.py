@@ -32,35 +32,33 @@ def _signed(error: np.ndarray, limit: float) -> Image.Image:
     return Image.fromarray(np.rint(255 * (1 - np.stack([-share, abs(share), share], -1).clip(0))).astype(np.uint8))
 
 
+def _joined(arrays: list[np.ndarray]) -> np.ndarray:
+    return np.concatenate([array.ravel() for array in arrays])
+
+
 def _strips(columns: list[Slices]) -> tuple[list[tuple[np.ndarray, list[Image.Image | None]]], str]:
-    """Rows of tiles with their size in mm, and a legend. Each kind of tile has one scale for all the methods."""
-    first, cuts = columns[0], range(len(columns[0]["sizes"]))
-    truths = [first[f"reference{n}"] for n in cuts if f"reference{n}" in first]
-    tops = [np.concatenate([cut.ravel() for cut in found]) for found in ([truths] if truths else _all(columns))]
-    top = float(np.median([preview.white(values, float(values.max())) for values in tops]))
-    errors = (
-        [[column[f"slice{n}"] - truths[n] for n in cuts] for column in columns]
-        if truths
-        else [[column["residual"]] for column in columns]
-    )
-    highs = [np.quantile(np.abs(np.concatenate([part.ravel() for part in parts])), 0.995) for parts in errors]
-    limit = float(f"{np.median(highs):.2g}") or 1.0
+    """Rows of tiles with their size in mm, and a legend. Slices have one scale for all methods, and so have errors."""
+    sizes = columns[0]["sizes"]
+    truths = [columns[0][f"reference{n}"] for n in range(len(sizes)) if "reference0" in columns[0]]
+    found = [[column[f"slice{n}"] for n in range(len(sizes))] for column in columns]
+    errors = [
+        [cut - truth for cut, truth in zip(cuts, truths, strict=False)] or [column["residual"]]
+        for cuts, column in zip(found, columns, strict=True)
+    ]
+    samples = map(_joined, [truths] if truths else found)
+    top = float(np.median([preview.white(values, float(values.max())) for values in samples]))
+    limit = float(f"{np.median([np.quantile(abs(_joined(parts)), 0.995) for parts in errors]):.2g}") or 1.0
     rows: list[tuple[np.ndarray, list[Image.Image | None]]] = []
-    for n, size in enumerate(first["sizes"]):
-        shown = truths[n : n + 1] + [column[f"slice{n}"] for column in columns]
-        rows.append((size, [preview.grey(values, top) for values in shown]))
+    for n, size in enumerate(sizes):
+        rows.append((size, [preview.grey(cut, top) for cut in truths[n : n + 1] + [cuts[n] for cuts in found]]))
         if truths:
             rows.append((size, [None, *(_signed(parts[n], limit) for parts in errors)]))
     if not truths:
-        height, width = first["residual"].shape
-        size = np.array([1, np.clip(height / width, 0.15, 1)]) * first["sizes"].max()
+        height, width = errors[0][0].shape
+        size = np.array([1, np.clip(height / width, 0.15, 1)]) * sizes.max()
         rows.append((size, [_signed(parts[0], limit) for parts in errors]))
     subject, unit = ("Errors", " /mm") if truths else ("Errors of an unused view", "")
     return rows, f"Slices: black 0, white {top:.3g} /mm. {subject}: blue −{limit:g}, red +{limit:g}{unit}."
-
-
-def _all(columns: list[Slices]) -> list[list[np.ndarray]]:
-    return [[column[f"slice{n}"] for n in range(len(column["sizes"]))] for column in columns]
 
 
 def side_by_side(title: str, columns: list[tuple[str, str, Slices]]) -> Image.Image:

@@ -87,6 +87,8 @@ class Worker:
                     raise EOFError
             raise XctError(f"It was stopped after {limit:g} s. Raise --timeout, or choose quicker settings.")
         except (EOFError, ConnectionError):
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(10)  # for its own exit status
             self.close()
             raise XctError(_ending(process.returncode)) from None
         except BaseException:
