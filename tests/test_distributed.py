@@ -41,8 +41,10 @@ def toy():
 @pytest.fixture(scope="module")
 def launch(toy):
     context = multiprocessing.get_context("forkserver")
-    heavy = ["xct.api.train", "xct.training.parallel", "torch._dynamo", "deepspeed", "transformers.integrations"]
-    context.set_forkserver_preload([*heavy, "transformers.modeling_utils", "vector_quantize_pytorch", "pytest"])
+    heavy = ["xct.api.train", "xct.training.parallel", "vector_quantize_pytorch", "torch._inductor.compile_fx"]
+    context.set_forkserver_preload(
+        [*heavy, "deepspeed.runtime.zero.muon.muon_optimizer", "transformers.modeling_utils"]
+    )
 
     def run(world, output, fault=None, method="toy", codes=None, **settings):
         meeting = {"WORLD_SIZE": str(world), "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
