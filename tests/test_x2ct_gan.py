@@ -105,6 +105,17 @@ def test_every_weight_and_view_counts_and_cases_do_not_mix(views):
         assert not pulls[0][1].any()
 
 
+def test_the_discriminators_gradients_are_right_in_bf16():
+    torch.manual_seed(0)
+    critic, given = Discriminator(TrainSettings()), (torch.rand(4, 32, 32, 32), torch.rand(4, 2, 32, 32))
+    kernels = [weight for weight in critic.parameters() if weight.ndim > 1]
+    with torch.autocast("cpu", torch.bfloat16):
+        rounded = critic(*given)
+    pulls = (torch.autograd.grad(verdicts.square().mean(), kernels) for verdicts in (rounded, critic(*given)))
+    for rough, exact in zip(*pulls, strict=True):
+        assert (rough - exact).norm() < 0.3 * exact.norm()  # rounding flips some ReLUs, which gives about 0.1
+
+
 def test_a_generator_that_gives_only_air_recovers(data):
     torch.manual_seed(0)
     settings = settings_of(gan={"adversarial_weight": 0, "steps": 20})

@@ -146,7 +146,8 @@ class Discriminator(nn.Module):
         for layer, (inputs, width) in enumerate(pairwise(widths), 1):
             conv = nn.Conv3d(inputs, width, 4, 2 if layer < gan.critic_layers else 1, 1, bias=False)
             layers += [conv, InstanceNorm(width), nn.LeakyReLU(0.2)]
-        self.body = nn.Sequential(*layers, nn.Conv3d(widths[-1], 1, 4, 1, 1))
+        # Padded apart: in bf16, torch's CPU kernel gives a wrong weight gradient if the kernel is wider than its input.
+        self.body = nn.Sequential(*layers, nn.ZeroPad3d(1), nn.Conv3d(widths[-1], 1, 4))
 
     def forward(self, volumes: Tensor, views: Tensor) -> Tensor:
         """A verdict on each patch, [case, 1, ...]: 1 for real and 0 for generated."""

@@ -13,13 +13,14 @@ STAGE = "gan"
 
 
 class GanSettings(Schedule):
-    steps: int = with_default(Schedule, "steps", 6000)
+    steps: int = with_default(Schedule, "steps", 5200)
     batch: int = with_default(Schedule, "batch", 2)
     learning_rate: float = with_default(Schedule, "learning_rate", 2e-3)
     warmup: int = with_default(Schedule, "warmup", 50)
     decay: Literal["cosine", "step", "linear"] = with_default(Schedule, "decay", "linear")
     final_rate: float = with_default(Schedule, "final_rate", 0)
     beta2: float = with_default(Schedule, "beta2", 0.99)
+    validate_every: int = with_default(Schedule, "validate_every", 1300)
 
     stem: int = Field(16, ge=2, description="Channels of an encoder's first convolution.")
     dense_layers: tuple[PositiveInt, ...] = Field(
