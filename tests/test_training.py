@@ -187,6 +187,14 @@ def test_a_nan_step_changes_nothing(toy, step):
     assert_close(after, before, **EXACT)
 
 
+def test_skipped_steps_are_reported_while_training_goes_on(toy):
+    toy.FAULTS["coder", 2] = toy.nan_gradient
+    progress, notes = Progress(), []
+    progress.note = notes.append
+    train(stage="coder", progress=progress)
+    assert ["1 steps skipped" in note for note in notes] == [False, True, True]
+
+
 def test_lasting_nans_end_training_and_leave_the_last_good_checkpoint(toy, monkeypatch):
     monkeypatch.setattr(loops, "PATIENCE", 5)
     good = toy.tensors(train(stage="coder", coder={"steps": 2}).folder)

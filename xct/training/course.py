@@ -71,7 +71,7 @@ class Course:
                 if due:
                     figures, scores = loop.figures(), loop.validate()
                     history.append({"step": loop.done, "training": figures, "validation": scores})
-                    self.progress.note(_summary(stage, history[-1]))
+                    self.progress.note(_summary(stage, history[-1], loop.skipped))
                     self._draw(stage, loop)
                     sound = math.isfinite(scores.get("loss", 0))
                     if not sound and loop.done < schedule.steps:
@@ -83,8 +83,6 @@ class Course:
                 self._save(stage, loop, notes | {"seconds": time.perf_counter() - started})
         finally:
             loop.engine.close()
-        if loop.skipped:
-            self.progress.note(f"{stage}: skipped {loop.skipped} steps whose loss or gradient was NaN.")
         if loop.done >= schedule.steps:
             self._finish(stage)
 
@@ -122,9 +120,10 @@ class Course:
         )
 
 
-def _summary(stage: str, entry: dict[str, Any]) -> str:
+def _summary(stage: str, entry: dict[str, Any], skipped: int) -> str:
     def listed(figures: dict[str, float]) -> str:
         return ", ".join(f"{name} {value:.4g}" for name, value in figures.items())
 
     validation = f"; validation {listed(entry['validation'])}" if entry["validation"] else ""
-    return f"{stage} {entry['step']}: {listed(entry['training'])}{validation}"
+    lost = f"; {skipped} steps skipped for NaN so far" if skipped else ""
+    return f"{stage} {entry['step']}: {listed(entry['training'])}{validation}{lost}"
