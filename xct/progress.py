@@ -16,6 +16,12 @@ class Progress:
     def stop(self) -> None:
         self.stopped = True
 
+    def interrupt(self) -> None:
+        """What Ctrl-C does: the first asks for a stop, and the second abandons the work."""
+        if self.stopped:
+            raise KeyboardInterrupt
+        self.stop()
+
     def note(self, text: str) -> None:
         """Something the user should know."""
 

@@ -42,13 +42,8 @@ def generate(
     if spec.from_pictures is None:
         raise XctError(f"{name} needs a scan with its geometry. Give one, or use a method that learns.")
 
-    def stop() -> None:
-        if progress.stopped:
-            raise KeyboardInterrupt
-        progress.stopped = True
-
     started = time.perf_counter()
-    with on_interrupt(stop), devices.using(device):
+    with on_interrupt(progress.interrupt), devices.using(device):
         result, grid = resolve_name(spec.from_pictures)([path.expanduser() for path in paths], settings, progress)
     if not np.isfinite(result.values).all():
         raise XctError(f"{name} gave NaN. Its model's weights are damaged: fetch or train it again.")

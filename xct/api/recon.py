@@ -82,13 +82,8 @@ def _reconstruct(
     for note in (*scan.notes, f"{name}: {scan.geometry} to {scan.grid}{f', on {device}' * (device.type != 'cpu')}."):
         progress.note(note)
 
-    def stop() -> None:
-        if progress.stopped:
-            raise KeyboardInterrupt
-        progress.stopped = True
-
     loaded = time.perf_counter()
-    with on_interrupt(stop), sharing.together(progress) if together else nullcontext(progress) as heeded:
+    with on_interrupt(progress.interrupt), sharing.together(progress) if together else nullcontext(progress) as heeded:
         result = solve(scan, spec, request.settings, heeded, device)
     solved, interrupted = time.perf_counter(), heeded.stopped
 

@@ -91,12 +91,7 @@ def train(
         course = Course(trainer, model, record, setup, tuple(spec.stages), resolved.seed, progress)
         course.begin(dropped, pending, plan.dumps(name, resolved))
 
-        def stop() -> None:
-            if progress.stopped:
-                raise KeyboardInterrupt
-            progress.stopped = True
-
-        with on_interrupt(stop):
+        with on_interrupt(progress.interrupt):
             for each in pending:
                 course.train(each, getattr(resolved, each))
                 if any(ranks.gather(progress.stopped)):

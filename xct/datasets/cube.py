@@ -7,6 +7,7 @@ import torch
 from nibabel import orientations
 from torch import Tensor
 
+from xct import resampling
 from xct.volume import Grid, Volume
 
 _PADDED = 0.8  # a grid that fills this share of the cube's side keeps its voxels
@@ -36,23 +37,11 @@ def cube_around(grid: Grid, size: int) -> Grid:
     return Grid(size, grid.size.max() / size, grid.center)
 
 
-def _weights(old: Grid, new: Grid, axis: int) -> Tensor:
-    """[new, old] weights along one axis. A box as wide as the larger voxel averages, or interpolates linearly."""
-    count, step = old.shape[axis], new.spacing[axis] / old.spacing[axis]
-    first = (new.origin[axis] - old.origin[axis]) / old.spacing[axis] + 0.5
-    centres = (first + step * np.arange(new.shape[axis]))[:, None]
-
-    def overlaps(width: float) -> np.ndarray:
-        return np.diff(np.clip(np.arange(count + 1), centres - width / 2, centres + width / 2))
-
-    weights, covered = overlaps(max(step, 1)), overlaps(step).sum(1, keepdims=True) / step
-    return torch.from_numpy(covered * weights / np.maximum(weights.sum(1, keepdims=True), 1e-12)).float()
-
-
 def regrid(values: Tensor, old: Grid, new: Grid) -> Tensor:
     """Values [x, y, z] on another grid of the same frame. What lies outside the old grid is 0."""
     if old == new:
         return values
     for axis in range(3):
-        values = torch.tensordot(values, _weights(old, new, axis).to(values), ([0], [1]))
+        shares = resampling.coverage(old, new, axis) * resampling.weights(old, new, axis).toarray()
+        values = torch.tensordot(values, torch.from_numpy(shares).to(values), ([0], [1]))
     return values

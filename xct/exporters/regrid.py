@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from xct import resampling
 from xct.correct.frame import box
 from xct.errors import XctError
 from xct.field import Field
@@ -31,27 +32,11 @@ def target(grid: Grid, region: str | None, size: int | None, voxel: float | None
     return grid
 
 
-def _weights(old: Grid, new: Grid, axis: int) -> Any:
-    """Sparse [new, old]. A voxel is the mean over its own width or an old one's, whichever is more.
-
-    For voxels that shrink, that is linear interpolation.
-    """
-    from scipy.sparse import csr_array
-
-    count, ratio = old.shape[axis], new.spacing[axis] / old.spacing[axis]
-    centres = (new.origin[axis] - old.origin[axis]) / old.spacing[axis] + 0.5 + ratio * np.arange(new.shape[axis])
-    low, high = (np.clip(centres + side * max(ratio, 1) / 2, 0, count).round(6)[:, None] for side in (-1, 1))
-    cells = np.floor(low).astype(int) + np.arange(int(ratio) + 2)
-    shares = (np.minimum(cells + 1, high) - np.maximum(cells, low)) / (high - low)
-    rows, columns = np.nonzero(shares > 0)
-    return csr_array((shares[rows, columns].astype(np.float32), (rows, cells[rows, columns])), (len(centres), count))
-
-
 def resampled(planes: Planes, grid: Grid) -> Planes:
     """Interpolate linearly where the grid is finer, and average where it is coarser. A mere crop is exact."""
     if grid == planes.grid:
         return planes
-    along_x, along_y, along_z = (_weights(planes.grid, grid, axis) for axis in range(3))
+    along_x, along_y, along_z = (resampling.weights(planes.grid, grid, axis) for axis in range(3))
 
     @lru_cache(2)
     def flat(k: int) -> np.ndarray:

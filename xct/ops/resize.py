@@ -4,17 +4,11 @@ import numpy as np
 import torch
 from scipy.fft import idct
 from torch import Tensor
-from torch.nn.functional import interpolate
 
+from xct import resampling
 from xct.ops import kernels
 from xct.scan import Scan
 from xct.volume import Grid
-
-
-def _overlaps(old: int, new: int) -> Tensor:
-    """[new, old] weights that average the old cells which each new cell covers."""
-    edges = torch.linspace(0, old, new + 1, dtype=torch.float64)[:, None]
-    return ((edges - torch.arange(old)).clamp(0, 1).diff(dim=0) * (new / old)).float()
 
 
 def cosine_basis(size: int, count: int) -> Tensor:
@@ -33,10 +27,8 @@ def resize_volume(volume: Tensor, shape: tuple[int, ...], sharp: bool = False) -
             continue
         if new < old and sharp:
             weights = cosine_basis(new, new).T @ cosine_basis(old, new) * (new / old) ** 0.5
-        elif new < old:
-            weights = _overlaps(old, new)
         else:
-            weights = interpolate(torch.eye(old)[None], new, mode="linear")[0].T
+            weights = torch.from_numpy(resampling.weights(Grid(old), Grid(new, old / new), 0).toarray())
         weights = weights.to(volume.device)
         out = kernels.zeros([new if k == axis else n for k, n in enumerate(volume.shape)], volume.device)
         if axis == 0:
