@@ -4,6 +4,7 @@ import os
 import random
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -17,7 +18,7 @@ from typer.testing import CliRunner
 
 import xct
 from xct import XctError, registry
-from xct.api import inputs, trial
+from xct.api import inputs, ledger, trial
 from xct.benchmark import lineup, pictures, tables
 from xct.benchmark.results import Bench, Result
 from xct.benchmark.worker import Worker
@@ -187,11 +188,25 @@ def test_a_changed_input_or_setting_is_not_reused(quick, change, options):
     assert statuses(bench(methods="fdk recipe=own.toml", **options)) == ["done"]
 
 
+@pytest.mark.parametrize(
+    ("named", "data"), [("a[1].mhd", "a[1].raw"), ("a.nhdr", "a.raw.gz"), ("a.xtekct", "a_01.TIF")]
+)
+def test_an_input_changes_with_the_data_that_it_points_to(named, data):
+    Path(named).touch()
+    Path(data).write_text("1")
+    before = ledger.stamp(named, Path("out"))
+    Path("notes.txt").touch()
+    assert ledger.stamp(named, Path("out")) == before
+    Path(data).write_text("22")
+    assert ledger.stamp(named, Path("out")) != before
+
+
 def test_a_volume_in_memory_is_known_by_its_content(quick):
     assert statuses(bench(phantom("head", 12))) + statuses(bench(phantom("head", 12))) == ["done", "reused"]
     assert statuses(bench(phantom("part", 12))) == ["done"]
 
 
+@pytest.mark.filterwarnings("ignore:overflow")
 def test_a_failure_stops_no_other_and_spoils_no_mean(quick, outsider):
     Path("bad.nrrd").write_text("not a volume")
     faults = [f"outsider does={fault}" for fault in ("raise", "nan", "shrink", "explode")]
@@ -306,14 +321,22 @@ def test_text_stays_text():
 
 
 def test_two_ranks_share_the_trials_and_one_prints():
-    launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
-    command = [*launch, "--nproc-per-node", "2", "-m", "xct", "bench", "a.nrrd", "b.nrrd", "-m", "fdk", "--views", "6"]
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "ACCELERATE_USE_CPU": "true"}
-    done = subprocess.run([*command, "--json"], env=environment, capture_output=True, text=True, timeout=600)
-    assert not done.returncode, done.stderr
-    assert "(1 of 1)" in done.stderr
-    scores = [xct.recon("fdk", name, views=6).scores["psnr"] for name in ("a.nrrd", "b.nrrd")]
-    assert [row["figures"]["psnr"] for row in json.loads(done.stdout)] == pytest.approx(scores)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        meeting = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1])}
+    environment = os.environ | meeting | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    command = [sys.executable, "-m", "xct", "bench", "a.nrrd", "b.nrrd", "-m", "fdk", "--device", "cpu", "--json"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    ranks = [subprocess.Popen(command, env=environment | {"RANK": n, "LOCAL_RANK": n}, **pipes) for n in "01"]
+    try:
+        (printed, shown), (silence, _) = (rank.communicate(timeout=300) for rank in ranks)
+    finally:
+        for rank in ranks:
+            rank.kill()
+    assert [rank.returncode for rank in ranks] == [0, 0], shown
+    assert "(1 of 1)" in shown
+    assert not silence
+    scores = [xct.recon("fdk", name).scores["psnr"] for name in ("a.nrrd", "b.nrrd")]
+    assert [row["figures"]["psnr"] for row in json.loads(printed)] == pytest.approx(scores)
 
 
 def test_unrectified_gaussians_render_their_views_better_than_their_volume_does(quick):

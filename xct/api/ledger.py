@@ -3,6 +3,7 @@
 They are kept under "batch" in each `run.json`. Paths there are relative, so a project may be moved whole.
 """
 
+import glob
 import hashlib
 import json
 import os
@@ -16,6 +17,10 @@ from xct import run
 from xct.errors import XctError
 from xct.hub import scrub
 from xct.method import Settings
+
+_HEADERS = (".mhd", ".nhdr")
+_DESCRIPTIONS = (".xtekct", ".xtekhelixct", ".log", ".txt", ".xml", ".json", ".toml", ".geom")
+_IMAGES = (".tif", ".tiff", ".npy", ".mha", ".raw", ".zraw")
 
 
 def located(source: str) -> Path:
@@ -39,9 +44,21 @@ def _state(path: Path, output: Path) -> str:
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
 
 
+def _data_of(path: Path) -> list[Path]:
+    """The files beside a header or a scan's description that may hold its data."""
+    if path.suffix.lower() in _HEADERS:
+        return sorted(path.parent.glob(f"{glob.escape(path.stem)}.*raw*"))
+    if path.suffix.lower() in _DESCRIPTIONS and path.is_file():
+        return sorted(file for file in path.parent.rglob("[!.]*") if file.suffix.lower() in _IMAGES)
+    return []
+
+
 def stamp(source: str, output: Path) -> dict[str, str]:
     """What tells this input from another, and from itself once changed."""
-    return {"input": _seen_from(output, source), "state": _state(located(source), output)}
+    path = located(source)
+    data = [_state(file, output) for file in _data_of(path) if output.resolve() not in file.parents]
+    more = hashlib.sha256("".join(data).encode()).hexdigest()[:16] if data else ""
+    return {"input": _seen_from(output, source), "state": _state(path, output) + more}
 
 
 def request(method: str, scan: Settings, settings: Settings, output: Path) -> dict[str, Any]:
