@@ -6,7 +6,7 @@ from xct import Grid, devices
 from xct.ops import reference
 from xct.ops.priors import EdgePrior, blur, tv_gradient
 
-SHAPES = [(35, 9, 37), (17, 6, 32), (12, 11, 1), (1, 8, 17), (4, 1, 2)]
+SHAPES = [(35, 9, 37), (17, 6, 32), (12, 11, 1), (1, 8, 17), (4, 1, 2), (7, 19, 3)]
 
 
 def noise(shape, seed=0):

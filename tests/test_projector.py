@@ -102,3 +102,16 @@ def test_results_do_not_depend_on_threads(setups):
 def test_wrong_shape_is_refused(setup_of):
     with pytest.raises(XctError, match="shape of the volume"):
         project(torch.zeros(3, 4, 5), *setup_of("cone"))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_few_slices_match_the_twin(device, seed):
+    """Level rays have kernels of their own. Pixels range from a fifth of a voxel to five, and fans reach past 90°."""
+    rng = np.random.default_rng(seed)
+    grid, pixel = Grid((*rng.integers(20, 50, 2), seed % 3 + 1), rng.uniform(0.7, 1.3, 3)), 5.0 ** (seed % 3 - 1)
+    angles, cols = rng.uniform(0, 7, 5), int(150 / pixel**0.7)
+    fan = Geometry.fan(angles, source_to_axis=48, source_to_detector=60, cols=cols, pixel=pixel, offset=3)
+    geometry = fan if seed < 3 else Geometry.parallel(angles, shape=(4, cols), pixel=(pixel, 0.8), offset=(3, 0.2))
+    for apply, values in ((project, noise(grid.shape)), (backproject, noise(geometry.shape))):
+        expected = apply(values.double(), grid, geometry).float()
+        assert_close(apply(values.to(device), grid, geometry).cpu(), expected, atol=1e-3, rtol=0)

@@ -3,7 +3,8 @@
 import math
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from pkgutil import resolve_name
@@ -82,6 +83,21 @@ def zeros(shape: Sequence[int], device: torch.device | None = None) -> Tensor:
 def by_column(images: Tensor) -> Tensor:
     """The same images, stored column by column as the kernels read them. Elementwise results keep that layout."""
     return images if images.mT.is_contiguous() else zeros(images.mT.shape, images.device).mT.copy_(images)
+
+
+def is_thin(shape: Sequence[int]) -> bool:
+    """Whether the last axis is too short to fill the CPU's vectors, which run along it, and the one before is not."""
+    return shape[-1] <= 8 and shape[-2] >= 4 * shape[-1]
+
+
+@contextmanager
+def turned(*tensors: Tensor, wanted: bool) -> Iterator[Sequence[Tensor]]:
+    """If `wanted`, the tensors with their last two axes swapped. What is written to those is copied back."""
+    copies = [tensor.mT.contiguous() for tensor in tensors] if wanted else tensors
+    yield copies
+    for tensor, copy in zip(tensors, copies, strict=True):
+        if copy.data_ptr() != tensor.data_ptr():
+            tensor.copy_(copy.mT)
 
 
 def runs_compiled(tensor: Tensor) -> bool:

@@ -16,7 +16,9 @@ def blur(values: Tensor, variances: Sequence[float], out: Tensor | None = None) 
     """Smooth a contiguous 3D array with three taps along each axis. Variances are in samples², up to 0.5."""
     out = kernels.zeros(values.shape, values.device) if out is None else out
     kernels.expect_shape(out, values.shape, "the output")
-    kernels.load().blur(values, out, [variance / 2 for variance in variances])
+    x, y, z = (variance / 2 for variance in variances)
+    with kernels.turned(values, out, wanted=(is_thin := kernels.is_thin(values.shape))) as arrays:
+        kernels.load().blur(*arrays, (x, z, y) if is_thin else (x, y, z))
     return out
 
 
@@ -35,11 +37,13 @@ class EdgePrior:
     """
 
     def __init__(self, grid: Grid) -> None:
-        self.shape = x, y, z = grid.shape
-        self._scale = [min(min(grid.spacing[:2]) / step, 1.0) for step in grid.spacing]
-        self._push = kernels.zeros(grid.shape)
+        self.shape, self._is_thin = grid.shape, kernels.is_thin(grid.shape)
+        axes = (0, 2, 1) if self._is_thin else (0, 1, 2)
+        x, y, z = (grid.shape[axis] for axis in axes)
+        self._scale = [min(min(grid.spacing[:2]) / grid.spacing[axis], 1.0) for axis in axes]
+        self._push = kernels.zeros((x, y, z))
         self._duals = devices.put(np.zeros((x, y, z + -z % _WIDEST_VECTOR, 3), np.int16))
-        self._metric = kernels.zeros((6, *((n + 1) // 2 for n in grid.shape)))
+        self._metric = kernels.zeros((6, *((n + 1) // 2 for n in (x, y, z))))
 
     def follow(self, guide: Tensor, edge: float, spread: float = 0.3) -> None:
         """Take the edges from a volume.
@@ -49,7 +53,7 @@ class EdgePrior:
             spread: Variance of the structure tensor's window, in pairs of voxels squared.
         """
         kernels.expect_shape(guide, self.shape, "the guide")
-        kernels.load().structure_tensor(guide, self._metric)
+        kernels.load().structure_tensor(guide.mT.contiguous() if self._is_thin else guide, self._metric)
         spare = kernels.zeros(self._metric.shape[1:], guide.device)
         for part in self._metric:
             part.copy_(blur(part, [spread] * 3, spare))
@@ -62,4 +66,5 @@ class EdgePrior:
         """
         kernels.expect_shape(ahead, self.shape, "the volume")
         kernels.expect_shape(current, self.shape, "the volume")
-        kernels.load().prior_step(ahead, current, self._push, self._duals, self._metric, weight, momentum)
+        with kernels.turned(ahead, current, wanted=self._is_thin) as volumes:
+            kernels.load().prior_step(*volumes, self._push, self._duals, self._metric, weight, momentum)

@@ -40,11 +40,16 @@ class Projector:
         self._group = self._planes_per_group(tolerance) if geometry.is_upright else 0
 
     def _planes_per_group(self, tolerance: float) -> int:
-        """How many planes may share a resampling along z. 0 if some ray is too steep to step horizontally."""
+        """How many planes may share a resampling along z.
+
+        It is 0 if some ray is too steep to step horizontally, and -1 if a few slices can each be worked alone.
+        """
         direction, per_col, per_row = (self._views[:, k, None] for k in (3, 4, 5))
         top = direction + np.arange(self.geometry.cols)[:, None] * per_col
         ends = np.stack([top, top + (self.geometry.rows - 1) * per_row])
         climb = (np.abs(ends[..., 2]) / np.maximum(np.abs(ends[..., :2]).max(-1), 1e-300)).max()
+        if climb < 1e-9 and kernels.is_thin(self.grid.shape):
+            return -1
         if climb > 1:
             return 0
         if not self.geometry.is_parallel:  # the steepest rays may miss the grid

@@ -19,6 +19,9 @@ def smear(
     """
     kernels.expect_shape(volume, grid.shape, "the volume")
     kernels.expect_shape(images, geometry.shape, "the projections")
-    cameras = torch.from_numpy((geometry.cameras() @ grid.affine).astype(np.float32)).to(volume.device)
-    kernels.load().smear(volume, kernels.by_column(images).mT, cameras, geometry.is_upright, by_depth, floor)
+    is_thin = kernels.is_thin(grid.shape) and grid.shape[2] <= 4  # a vector along y must gather its pixels
+    matrices = geometry.cameras() @ grid.affine[:, (0, 2, 1, 3) if is_thin else (0, 1, 2, 3)]
+    cameras, columns = torch.from_numpy(matrices.astype(np.float32)).to(volume.device), kernels.by_column(images).mT
+    with kernels.turned(volume, wanted=is_thin) as (target,):
+        kernels.load().smear(target, columns, cameras, geometry.is_upright and not is_thin, by_depth, floor)
     return volume

@@ -1,6 +1,7 @@
 // The core's CPU kernels, as Python sees them.
 #include "binding.h"
 #include "blur.h"
+#include "level.h"
 #include "prior.h"
 #include "projector.h"
 #include "smear.h"
@@ -32,16 +33,20 @@ Detector detector(const Array<3, double>& views, const Array<3>& images) {
     return {reinterpret_cast<const View*>(views.data()), int(images.shape(0)), int(images.shape(1)), int(images.shape(2))};
 }
 
-// A `group` of 0 traces ray by ray.
+// A `group` of 0 traces ray by ray, and one of -1 slice by slice.
 void project(Array<3> volume, Array<3> images, Array<3, double> views, Triple spacing, int group, int threads) {
     const Lattice grid = lattice(volume, spacing);
-    if (group) project_upright(volume.data(), grid, detector(views, images), group, images.data(), threads);
+    if (group < 0)
+        by_slice(grid, detector(views, images), threads, [&](const LevelRays& rays, int k) { rays.project(volume.data(), k, images.data(), threads); });
+    else if (group) project_upright(volume.data(), grid, detector(views, images), group, images.data(), threads);
     else project_rays(volume.data(), grid, detector(views, images), images.data(), threads);
 }
 
 void adjoint(Array<3> volume, Array<3> images, Array<3, double> views, Triple spacing, int group, int threads) {
     const Lattice grid = lattice(volume, spacing);
-    if (group) adjoint_upright(images.data(), grid, detector(views, images), group, volume.data(), threads);
+    if (group < 0)
+        by_slice(grid, detector(views, images), threads, [&](const LevelRays& rays, int k) { rays.adjoint(images.data(), k, volume.data(), threads); });
+    else if (group) adjoint_upright(images.data(), grid, detector(views, images), group, volume.data(), threads);
     else adjoint_rays(images.data(), grid, detector(views, images), volume.data(), threads);
 }
 
