@@ -100,3 +100,29 @@ def test_rings_go_and_a_centred_cylinder_stays(bench):
     left = stack(bench, (clean + errors).astype("f4"), rings=True, pixel_size=0.3).projections - clean
     assert left.std() < 0.35 * errors.std()
     assert np.abs(stripes(clean)).max() < 0.02
+
+
+@pytest.mark.parametrize("views", [None, 12])
+def test_views_with_the_beam_off_are_dropped(bench, views):
+    counts = bench.counts()
+    counts[6:8] = np.random.default_rng(0).poisson(900, (2, 30, 60))
+    scan = stack(bench, counts, views=views)
+    bench.check(scan, bench.cone(np.setdiff1d(bench.degrees[:: 2 if views else 1], [90, 105])))
+    assert "Dropped 2 of the views, in which the beam was off. The first is view 6." in scan.notes
+    if views:
+        bench.check(scan.unused, bench.cone(np.setdiff1d(bench.degrees[1::2], [105])))
+
+
+@pytest.mark.parametrize("end", ["first", "last"])
+@pytest.mark.parametrize(("level", "kind"), [(50000, "flat"), (300, "dark")])
+def test_flats_and_darks_numbered_with_the_views_are_not_given_angles(bench, end, level, kind):
+    views = bench.counts(bench.balls.scan(bench.cone(np.arange(120) * 3)).projections)
+    counts = np.concatenate([np.full((2, 30, 60), level), views][:: 1 if end == "first" else -1])
+    with pytest.raises(XctError, match=f"The {end} image .* like a {kind}"):
+        stack(bench, np.random.default_rng(0).poisson(counts).astype(np.uint16), views=5)
+
+
+def test_a_slab_seen_edge_on_is_not_taken_for_a_beam_that_was_off(bench):
+    paths = 0.5 / np.maximum(np.abs(np.sin(np.radians(np.arange(120) * 3))), 0.15)
+    images = paths[:, None, None] + bench.balls.scan(bench.cone(np.arange(120) * 3)).projections
+    np.testing.assert_allclose(stack(bench, bench.counts(images), air_counts=50000).projections, images, atol=2e-3)

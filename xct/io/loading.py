@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from xct import memory
-from xct.correct import air
+from xct.correct import air, blanks
 from xct.correct.counts import Converter, look_logged
 from xct.errors import XctError
 from xct.geometry import Geometry, norm
@@ -159,6 +159,24 @@ def _remove_air(description: Description, images: np.ndarray, origin: str) -> li
     return notes
 
 
+def _unlit(description: Description, images: np.ndarray, chosen: np.ndarray, ends: dict[int, np.ndarray]) -> np.ndarray:
+    """Which of the chosen views were taken with the beam off.
+
+    Args:
+        ends: The first and last images by number, if a flat or a dark there would put every angle wrong.
+    """
+    others = {view: image for view, image in ends.items() if view not in chosen}
+    unlit, empty = blanks.find([*images, *others.values()])
+    for view, is_unlit, is_empty in zip([*chosen, *others], unlit, empty, strict=True):
+        if view in ends and (is_unlit or is_empty):
+            raise Undecided(
+                f"The {'last' if view else 'first'} image of {description.path} shows no "
+                f"{'beam, like a dark' if is_unlit else 'object, like a flat'}. Move flats and darks to folders of "
+                "those names. If it is a view, give the angle of each one with --angles."
+            )
+    return unlit[: len(chosen)]
+
+
 def whole_geometry(description: Description) -> Geometry:
     """Of all the stored views and pixels. Raises if anything is missing."""
     if missing := description.missing():
@@ -190,7 +208,17 @@ def load(description: Description, settings: ReadSettings, pixels: Pixels, views
     images, order = np.empty((len(chosen), geometry.rows, geometry.cols), np.float32), np.argsort(chosen)
     for place, stored in zip(order, frames.read(chosen[order]), strict=True):
         images[place] = pixels.merged(convert(stored, chosen[place]))
-    if not origin and description.format != "NumPy":
+    if origin:
+        is_counted = description.format == "TIFF" and not (settings.angles or settings.geometry)
+        outer = (0, len(whole) - 1) if is_counted else ()
+        ends = {view: pixels.merged(convert(frames.stack(np.array([view]))[0], view)) for view in outer}
+        unlit = _unlit(description, images, chosen, ends)
+        if len(lost := np.sort(chosen[unlit])):
+            kept, spare, images = kept[~np.isin(kept, lost)], spare[~np.isin(spare, lost)], images[~unlit]
+            if not len(kept):
+                raise XctError(f"The beam was off in the views kept of {description.path}. Keep more --views.")
+            notes.append(f"Dropped {len(lost)} of the views, in which the beam was off. The first is view {lost[0]}.")
+    elif description.format != "NumPy":
         notes.append("Took the images as line integrals.")
     if convert.filled:
         notes.append(f"Filled {convert.filled} dead pixels from their neighbours.")
