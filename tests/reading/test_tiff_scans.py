@@ -108,7 +108,7 @@ def test_thinning_reads_only_the_views_it_keeps(bench):
     expected = bench.read(**flags).thinned(10)
     used = np.rint(np.degrees([*expected.geometry.angles, *expected.unused.geometry.angles]) / 3)
     sampled = (np.arange(6) * 0.618034 % 1 * 120).astype(int)
-    for view in np.setdiff1d(np.arange(120), [*used, *sampled]):
+    for view in np.setdiff1d(np.arange(120), [*used, *sampled, 119]):
         (bench.folder / f"p{view}.tif").write_bytes(b"never opened")
     scan = bench.read(views=10, **flags)
     bench.check(scan, expected.geometry)
@@ -206,3 +206,31 @@ def test_prep_keeps_a_reference(tmp_path):
     back = xct.prep(tmp_path / "a.npz")
     np.testing.assert_array_equal(back.reference.values, made.reference.values)
     assert back.geometry.is_parallel and back.reference.grid == Grid(16, 12.5)
+
+
+def test_a_stray_image_is_not_averaged_into_the_flats_or_darks(bench):
+    bench.write("p{}.tif", bench.counts() + 100)
+    bench.write("flat{}.tif", [np.full((30, 60), 50100, np.uint16)] * 2)
+    bench.write("DarkField.tif", [np.full((30, 60), 100, np.uint16)])
+    for name in ("reference_photo.tif", "offset_test.tif"):
+        bench.write(name, bench.counts()[:1])
+    scan = bench.read(**bench.flags)
+    bench.check(scan)
+    assert any(note.startswith("Passed over 2 other TIFFs") for note in scan.notes)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("arc = 6.283", "looks like radians"),
+        ("angle_step = 0.131", "looks like radians"),
+        ("angle_step = 360", "use --arc"),
+        ("arc = 360\noffset_u: 3", "Write it as offset_u = VALUE"),
+        ("arc 360", "Write it as arc = VALUE"),
+    ],
+)
+def test_slips_in_a_geometry_file_are_not_reconstructed(bench, line, message):
+    bench.write("p{}.tif", bench.counts())
+    (bench.folder / "geometry.toml.txt").write_text(GEOMETRY.replace("arc = 360", line))
+    with pytest.raises(XctError, match=message):
+        bench.read()

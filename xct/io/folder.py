@@ -77,8 +77,13 @@ def sort_out(path: Path, settings: ReadSettings) -> tuple[list[Path], dict[str, 
 
     own, strays = _words(projections[0], home), []
     roles: dict[str, list[Path]] = {role: [] for role in _ROLES}
-    for files in found:
-        if role := _role(_words(files[0], home) - own):
+    words = [_words(files[0], home) - own for files in found]
+    plainly = [{f"{word[:4]}s" for word in each} & _ROLES.keys() for each in words]  # "flat…" or "dark…"
+    for files, each, named in zip(found, words, plainly, strict=True):
+        role = _role(each)
+        if role and not named and any(role in other for other in plainly):  # such as reference_photo.tif
+            strays += files
+        elif role:
             roles[role] += files
         elif files[0].parent == projections[0].parent and path.is_dir() and files is not projections:
             strays += files

@@ -1,5 +1,6 @@
 """Completes a description with what the user states, on the command line or in a geometry file."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +14,10 @@ from xct.io.frames import Frames
 from xct.recipe import validate
 from xct.settings.reading import ReadSettings, option
 
-GEOMETRY_FILES = ("geometry.toml", "geometry.txt", "geometry.ini", "vectors.txt", "vectors.csv", "vectors.npy")
+GEOMETRY_FILES = (
+    *(f"geometry.{end}" for end in ("toml", "txt", "ini", "toml.txt")),  # Notepad adds .txt
+    *(f"vectors.{end}" for end in ("txt", "csv", "npy")),
+)
 _ANGLE_FILES = ("angles.txt", "angles.csv", "angles.npy")
 _ANGLES = ("angles", "angle_step", "arc")
 _ORBIT = (*_ANGLES, "source_to_axis", "source_to_detector", "pixel_size", "pixel_height", "offset_u", "offset_v")
@@ -26,11 +30,15 @@ def beside(home: Path, names: tuple[str, ...]) -> Path | None:
 
 
 def is_settings(path: Path) -> bool:
-    return path.suffix.lower() not in (".npy", ".xml") and bool(text.pairs(path))
+    suffix = path.suffix.lower()
+    return suffix in (".toml", ".ini") or (suffix not in (".npy", ".xml") and bool(text.pairs(path)))
 
 
 def _from_file(path: Path) -> dict[str, object]:
     names, values = {text.plain(name): name for name in ReadSettings.model_fields}, dict[str, object]()
+    for line in text.text(path).splitlines():
+        if (bare := re.match(r"\s*([\w-]+)[\s:]+[^\s=]", line)) and text.plain(bare[1]) in names:
+            raise XctError(f"{path} has the line {line.strip()!r}. Write it as {bare[1]} = VALUE.")
     for key, value in text.pairs(path):
         name, number, word = names.get(text.plain(key), key), text.number(value), value.split(" #")[0].strip()
         if name not in _PATHS and word.lower() in ("curved", "cylindrical"):
@@ -90,6 +98,13 @@ def _angles(description: Description, orbit: Orbit, settings: ReadSettings) -> n
         description.notes.append(f"Read the angles in {settings.angles.name} as {unit}.")
         return degrees
     count = len(frames) if frames else 0 if orbit.degrees is None else len(orbit.degrees)
+    if step and step % 180 == 0 and count > 2:
+        raise XctError(f"--angle-step {step:g} puts every view on one line. For the whole turn's angle, use --arc.")
+    spans = np.abs([settings.arc or 0, (step or 0) * count, (step or 0) * (count - 1)])
+    if count > 2 and np.isclose(spans[:, None], [np.pi, 2 * np.pi], rtol=0.005).any():
+        raise XctError(
+            f"With this {named[0]} the views span {spans.max():.3g}°, which looks like radians. Give degrees."
+        )
     if settings.arc and count:
         closes = bool(frames and _closes(frames, settings.arc))
         step = settings.arc / (count - closes)
