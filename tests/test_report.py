@@ -221,3 +221,12 @@ def test_names_and_notes_stay_text_and_fit_a_phone(visit):
     assert "Generated, not measured" in tab.inner_text("#generated") and tab.is_visible("#interrupted")
     assert tab.locator("html").evaluate("root => root.scrollWidth") == 360
     assert tab.locator(".frame:visible img").evaluate_all("all => all.map(image => image.naturalHeight)") == [12] * 3
+
+
+@pytest.mark.parametrize("beam", ["cone", "parallel"])
+def test_a_thin_preview_gets_no_score_from_views_of_other_slices(beam):
+    scan = xct.simulate("phantom:part", size=24, views=12, beam=beam)
+    scan = Scan(scan.projections, scan.geometry, scan.grid)
+    assert "unused_view_psnr" in xct.recon("fdk", scan, views=8, region=":,:,6:18").scores
+    run = xct.recon("sart", scan, views=8, slice="50%", sweeps=1)
+    assert run.scores == {} and run.record["other_scores"] == {"fdk": {}}

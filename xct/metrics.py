@@ -11,6 +11,7 @@ from xct.ops.ssim import ssim as image_ssim
 from xct.scan import Scan
 
 _SLAB = 32  # slices at a time, to keep temporaries small
+FEWEST_SLICES = 8  # the views of a thinner preview say more about the matter around it than about it
 
 
 def psnr(reference: np.ndarray, values: np.ndarray, peak: float) -> float:
@@ -54,7 +55,8 @@ def score(scan: Scan, values: np.ndarray, within: Scan | None = None) -> dict[st
     scores: dict[str, float] = {}
     if scan.reference and scan.reference.values.max() > 0:
         scores |= compare(scan.reference.values, values, scan.reference.full_scale)
-    if scan.unused and (peak := float(scan.unused.projections.max())) > 0:
+    is_thin = scan.whole and scan.grid.shape[2] < min(scan.whole.shape[2], FEWEST_SLICES)
+    if scan.unused and not is_thin and (peak := float(scan.unused.projections.max())) > 0:
         views = within or scan.unused
         predicted = Projector(scan.grid, views.geometry).forward(torch.from_numpy(values))
         scores["unused_view_psnr"] = psnr(views.projections, predicted.contiguous().numpy(), peak)

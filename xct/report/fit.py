@@ -11,6 +11,7 @@ from PIL import Image
 from xct import preview
 from xct.errors import XctError
 from xct.geometry import Geometry, norm
+from xct.metrics import FEWEST_SLICES
 from xct.ops.projector import project
 from xct.report import charts, pictures
 from xct.scan import Scan, arc, even_views
@@ -18,7 +19,6 @@ from xct.volume import Volume
 
 _VIEWS, _SIDE = 3, 256  # of each kind, used and unused
 _FEWEST_ROWS = 16  # a detector with fewer is shown as the sinogram of the row that faces the grid
-_FEWEST_SLICES = 8
 _SINOGRAM_VIEWS, _SINOGRAM_COLS = 180, 512
 _BLUE_TO_RED = np.array([(33, 102, 172), (146, 197, 222), (247, 247, 247), (244, 165, 130), (178, 24, 43)])
 _HUES = 31
@@ -66,7 +66,7 @@ def compare(volume: Volume, scan: Scan) -> dict[str, Sample]:
 
     There are none for a few slices of a cone-beam scan, whose rays run as much through the slices around them.
     """
-    if not scan.geometry.is_parallel and volume.grid.shape[2] < min(scan.geometry.rows, _FEWEST_SLICES):
+    if not scan.geometry.is_parallel and volume.grid.shape[2] < min(scan.geometry.rows, FEWEST_SLICES):
         return {}
     return {name: _sample(volume, views) for name, views in (("unused", scan.unused), ("used", scan)) if views}
 
