@@ -283,7 +283,8 @@ def test_the_default_level_finds_a_blurred_noisy_edge(tmp_path):
 
 
 def test_a_generated_volume_stays_labelled(tmp_path):
-    saved_run(tmp_path / "run", generated=True)
+    run = saved_run(tmp_path / "run", generated=True)
+    assert placed.GENERATED.encode() in xct.export(run.volume, tmp_path / "bare.nii").path.read_bytes()
     source = tmp_path / "run" / "volume.nrrd"
     for name, format in (("a.nii", None), ("a.tif", None), ("dicom", "dicom"), ("a.nrrd", None)):
         source = xct.export(source, tmp_path / name, format=format).path
@@ -364,3 +365,10 @@ def test_the_command(tmp_path):
     done = CliRunner().invoke(app, list(map(str, words)))
     assert "Wrote 44×34×26 voxels" in done.stdout and "Sampled the Gaussians" in done.stdout
     assert by_itk(tmp_path / "fine.nii.gz")[0].min() == pytest.approx(-1000)
+
+
+def test_grey_levels_are_not_taken_for_attenuation(tmp_path):
+    volume = Volume(np.full((4, 4, 4), 1024), Grid((4, 4, 4)))
+    with pytest.raises(XctError, match="--water"):
+        xct.export(volume, tmp_path / "a.nii", hu=True)
+    assert not volumes.read(xct.export(volume, tmp_path / "a.nii", water=1024).path).values.any()

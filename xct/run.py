@@ -51,6 +51,10 @@ class Run:
     report: str | None = field(default=None, repr=False)
     geometry: Geometry | None = None
 
+    def __post_init__(self) -> None:
+        if self.record.get("generated") and GENERATED not in self.volume.notes:  # the volume may travel alone
+            self.volume = replace(self.volume, notes=(*self.volume.notes, GENERATED))
+
     @property
     def scores(self) -> dict[str, float]:
         return self.record["scores"]

@@ -14,6 +14,8 @@ from xct.progress import Progress
 from xct.run import Run
 from xct.volume import Grid, Volume
 
+_DENSEST = 100.0  # 1/mm: no beam gets through a voxel of more
+
 
 @dataclass(frozen=True)
 class Export:
@@ -63,6 +65,8 @@ def _in_hounsfield(planes: Planes, opened: Opened, water: float | None, is_asked
         return replace(_with(planes, "The values were Hounsfield units already."), is_hounsfield=True)
     if not (is_asked or opened.is_attenuation):
         return _with(planes, "Kept the values as they are. If they are attenuation in 1/mm, --hu converts them.")
+    if not (water or opened.is_attenuation) and (top := opened.planes.sketch().max()) > _DENSEST:
+        raise XctError(f"The values reach {top:.4g}, so they are not in 1/mm. Give the value of water with --water.")
     scale = np.float32(1000 / (water or WATER))
     hint = "" if water else " If your beam's differs, pass --water."
     converted = replace(planes, plane=lambda k: planes.plane(k) * scale - 1000, is_hounsfield=True)
