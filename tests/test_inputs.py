@@ -233,3 +233,13 @@ def test_eval_repeats_the_score_of_a_run_in_its_scans_folder(folder, size):
 def test_a_bare_array_is_refused():
     with pytest.raises(XctError, match="wrap it"):
         xct.recon("fdk", np.ones((32, 32, 32)))
+
+
+@pytest.mark.parametrize("name", ["junk.npz", "junk.npy", "objects.npy"])
+def test_nobody_is_advised_to_unpickle_a_file(tmp_path, name):
+    for junk in ("junk.npz", "junk.npy"):
+        (tmp_path / junk).write_text("not an array")
+    np.save(tmp_path / "objects.npy", np.array([{}]))
+    with pytest.raises(XctError, match="Python objects") as refusal:
+        xct.info(tmp_path / name)
+    assert "pickle" not in str(refusal.value).replace(str(tmp_path), "")

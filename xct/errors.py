@@ -20,6 +20,8 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         raise
     except Exception as error:
         cause = " ".join(str(error).split()).rstrip(".")
+        if "allow_pickle" in cause:  # NumPy says so of any foreign file, and advises running it
+            cause = "it is in another format, or holds Python objects in place of numbers"
         raise XctError(f"{path} cannot be read as {kind} ({cause}). Check that it is one, and complete.") from error
 
 
