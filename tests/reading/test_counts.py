@@ -126,3 +126,22 @@ def test_a_slab_seen_edge_on_is_not_taken_for_a_beam_that_was_off(bench):
     paths = 0.5 / np.maximum(np.abs(np.sin(np.radians(np.arange(120) * 3))), 0.15)
     images = paths[:, None, None] + bench.balls.scan(bench.cone(np.arange(120) * 3)).projections
     np.testing.assert_allclose(stack(bench, bench.counts(images), air_counts=50000).projections, images, atol=2e-3)
+
+
+def test_flats_given_as_darks_are_refused(bench):
+    rng = np.random.default_rng(0)
+    bench.write("beam.tif", [rng.poisson(50000, (30, 60)).astype(np.uint16)])
+    with pytest.raises(XctError, match="brighter than its views"):
+        stack(bench, rng.poisson(bench.counts()).astype(np.uint16), darks=bench.folder / "beam.tif")
+
+
+@pytest.mark.parametrize("most", [4095, 65535])
+def test_saturation_is_reported(bench, most):
+    for exposure in (0.9, 1.2):
+        counts = np.random.default_rng(0).poisson(exposure * most * np.exp(-bench.images)).clip(0, most)
+        assert (f"saturated at {most}" in " ".join(stack(bench, counts.astype(np.uint16)).notes)) == (exposure > 1)
+
+
+def test_a_crop_is_a_range(bench):
+    with pytest.raises(XctError, match="--crop-rows 10-20 is not a range"):
+        stack(bench, bench.counts(), crop_rows="10-20")

@@ -1,5 +1,6 @@
 """Reads a described scan as line integrals. Only the chosen views are read, and each is binned as it arrives."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,6 @@ from xct.correct.counts import Converter, look_logged
 from xct.errors import XctError
 from xct.geometry import Geometry, norm
 from xct.io.described import Description
-from xct.io.frames import Frames
 from xct.scan import Scan, split_views
 from xct.settings.reading import ReadSettings
 
@@ -45,7 +45,9 @@ class Pixels:
 
 
 def _span(text: str | None, count: int, name: str) -> range:
-    first, end = (int(part) if part else None for part in (text or ":").split(":"))
+    if not (ends := re.fullmatch(r"(\d*):(\d*)", text or ":")):
+        raise XctError(f"--crop-{name} {text} is not a range. Give FIRST:END, from 0, such as 10:40.")
+    first, end = (int(part) if part else None for part in ends.groups())
     if not (span := range(count)[first:end]) or (end or 0) > count:
         raise XctError(f"--crop-{name} {text} is not within the detector's {count} {name}. Give FIRST:END, from 0.")
     return span
@@ -111,18 +113,35 @@ def _is_logged(description: Description, sample: np.ndarray, flat: np.ndarray | 
     return guess is not False
 
 
-def _converter(description: Description, frames: Frames, pixels: Pixels, given: float | None) -> tuple[Converter, str]:
+def _saturation(sample: np.ndarray, stored: np.dtype) -> list[str]:
+    """A note, if many counts stop at the end of a range of bits."""
+    most = sample.max()
+    if stored.kind == "f" or most < 255 or np.log2(most + 1) % 1 or (share := np.mean(sample == most)) < 0.02:
+        return []
+    return [
+        f"{share:.0%} of the pixels are saturated at {most:.0f}. If the detector was overexposed, thin parts are lost "
+        "and values read too low."
+    ]
+
+
+def _converter(
+    description: Description, sample: np.ndarray, pixels: Pixels, given: float | None
+) -> tuple[Converter, str]:
     """And where the beam's intensity comes from: "flats", "given", "stated", "brightest", or "" for line integrals."""
-    sample = frames.sample(_SAMPLE)
+    assert description.frames
     flat, dark = (pixels.cut(field.mean()) if field else None for field in (description.flats, description.darks))
     if _is_logged(description, sample, None if flat is None else np.nan_to_num(flat), given):
         return Converter(sample, True, 1.0, 0.0), ""
     top = float(np.quantile(np.nan_to_num(sample[:, ::4], posinf=0), 0.995))
     if not top > 0:
         raise XctError(f"The images of {description.path} are blank. Check that the source was on.")
-    is_share = frames.dtype.kind == "f" and top < 1.5  # already divided by the flats
+    is_share = description.frames.dtype.kind == "f" and top < 1.5  # already divided by the flats
     if is_share and flat is not None and np.median(flat) > 100:
         flat = dark = None
+    if dark is not None and np.nanquantile((sample - dark)[:, ::4], (0.05, 0.995)).sum() < 0:
+        raise XctError(
+            f"The darks of {description.path} are brighter than its views. Check for flats swapped with them."
+        )
     if flat is not None and not given:
         return Converter(sample, False, flat - (0 if dark is None else dark), 0.0 if dark is None else dark), "flats"
     stated = 1.0 if is_share else description.air_counts
@@ -204,7 +223,10 @@ def load(description: Description, settings: ReadSettings, pixels: Pixels, views
     memory.require(needed, f"Reading {geometry[kept]}", "Keep fewer with --views, or merge pixels with --bin.")
 
     frames = description.frames.mapped(pixels.cut)
-    convert, origin = _converter(description, frames, pixels, settings.air_counts)
+    sample = frames.sample(_SAMPLE)
+    convert, origin = _converter(description, sample, pixels, settings.air_counts)
+    notes += _saturation(sample, frames.dtype) if origin else []
+    del sample
     images, order = np.empty((len(chosen), geometry.rows, geometry.cols), np.float32), np.argsort(chosen)
     for place, stored in zip(order, frames.read(chosen[order]), strict=True):
         images[place] = pixels.merged(convert(stored, chosen[place]))

@@ -5,15 +5,13 @@ from typing import Any, Literal
 
 from xct.method import Settings, flag
 
-_RANGE = r"^\d*:\d*$"
-
 
 class ReadSettings(Settings):
     """How files become line integrals with a geometry. Each setting overrides what the files say."""
 
     bin: int | None = flag(None, "Merge this many pixels each way. Default: only scans beyond 512³ voxels.", ge=1)
-    crop_rows: str | None = flag(None, "Keep detector rows FIRST:END, counted from 0.", pattern=_RANGE)
-    crop_columns: str | None = flag(None, "Keep detector columns FIRST:END, counted from 0.", pattern=_RANGE)
+    crop_rows: str | None = flag(None, "Keep detector rows FIRST:END, counted from 0.")
+    crop_columns: str | None = flag(None, "Keep detector columns FIRST:END, counted from 0.")
     rings: bool = flag(False, "Suppress ring artefacts.")
 
     geometry: Path | None = flag(None, "A file of these settings as `key = value`, of ASTRA vectors, or RTK's XML.")
