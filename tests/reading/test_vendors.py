@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import scipy.io
 import SimpleITK
+import tifffile
 
 import xct
 from xct import Geometry, XctError, io
@@ -85,7 +86,8 @@ def test_bruker(bench):
     bench.write("bone_~00_arc.tif", views[:1])
     for name in ("bone_~00.log", "bone__rec.log"):
         (bench.folder / name).write_text(BRUKER)
-    bench.check(bench.read(), geometry)
+    for path in ("", "bone_~0000000003.tif"):
+        bench.check(bench.read(path), geometry)
     (bench.folder / "bone_~00.log").write_text(BRUKER.replace("ROUND", "SPIRAL"))
     with pytest.raises(XctError, match="helical"):
         bench.read()
@@ -250,3 +252,28 @@ def test_broken_files_get_one_line(tmp_path, name, content):
     with pytest.raises(XctError, match="cannot") as error:
         xct.info(tmp_path / name)
     assert "\n" not in str(error.value)
+
+
+def test_brukers_slices_are_a_volume_and_not_a_scan(bench):
+    slices = np.random.default_rng(0).integers(0, 255, (12, 5, 7), np.uint8)
+    bench.write("rec/bone__rec{}.tif", slices)
+    (bench.folder / "rec/bone__rec.log").write_text(BRUKER)
+    with pytest.raises(XctError, match="folder of the projections"):
+        bench.read("rec")
+    assert xct.info(bench.folder / "rec", values="volume")["grid"] == "7×5×12 voxels of 1 mm"
+    exported = xct.export(bench.folder / "rec", bench.folder / "out.tif")
+    np.testing.assert_array_equal(tifffile.imread(exported.path), slices)
+    assert "voxels of 1 mm" in exported.notes[0]
+    with pytest.raises(XctError, match="among the input's slices"):
+        xct.export(bench.folder / "rec", bench.folder / "rec/bone__rec3.tif", overwrite=True)
+
+
+def test_a_scan_is_not_exported_as_a_volume(bench):
+    for name in ("nikon", "flats"):
+        bench.write(name + "/p{}.tif", bench.counts())
+    (bench.folder / "nikon/a.xtekct").write_text(NIKON)
+    bench.write("flats/flat.tif", bench.counts()[:1])
+    np.savez(bench.folder / "a.npz", projections=bench.images)
+    for name in ("nikon", "nikon/a.xtekct", "flats", "a.npz"):
+        with pytest.raises(XctError, match="is a scan"):
+            xct.export(bench.folder / name, bench.folder / "out.nii")

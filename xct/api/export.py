@@ -8,6 +8,7 @@ import numpy as np
 from xct.api.export_source import ATTENUATION, HOUNSFIELD, Opened, Source, open_source
 from xct.errors import XctError
 from xct.exporters import formats, mesh, regrid
+from xct.io import tiffs
 from xct.io.placed import GENERATED, Planes
 from xct.io.whole import check_writable, replacing, spare_input
 from xct.progress import Progress
@@ -91,6 +92,13 @@ def _counted(planes: Planes, progress: Progress, stage: str) -> Planes:
     return replace(planes, plane=plane)
 
 
+def _spare_slices(source: Source, output: Path) -> None:
+    if isinstance(source, str | Path) and output.exists() and tiffs.is_tiff(output):
+        folder = Path(source).expanduser().resolve()
+        if folder in output.resolve().parents and not (folder / "volume.nrrd").exists():
+            raise XctError(f"{output} is among the input's slices. Choose a name outside {source} with -o.")
+
+
 def export(
     source: Source,
     output: str | Path,
@@ -140,6 +148,7 @@ def export(
             raise XctError(f"--level is for a mesh, not for {name}. Leave it out, or end the name in .stl.")
         grid = regrid.target(opened.planes.grid, region, size, voxel)
         spare_input(source.folder if isinstance(source, Run) else source, [output, *(output.glob("*.dcm"))])
+        _spare_slices(source, output)
         formats.check_free(output, kind, overwrite)
         check_writable(output.parent, kind.size * grid.voxels)
 

@@ -1,7 +1,7 @@
 """Opens what the user exports, without reading it whole."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -63,6 +63,14 @@ def _of_file(path: Path, planes: Planes) -> Opened:
     return Opened(planes, is_attenuation, bool(record.get("generated")) or GENERATED in planes.description)
 
 
+def _planes(path: Path) -> AbstractContextManager[Planes]:
+    if path.is_file() and path.name.lower().endswith(volumes.SUFFIXES):
+        return volumes.opened(path)
+    from xct.io import formats  # the readers of scans are slow to import
+
+    return formats.opened(path)
+
+
 @contextmanager
 def open_source(source: Source, with_model: bool) -> Iterator[Opened]:
     if isinstance(source, Volume):
@@ -73,7 +81,7 @@ def open_source(source: Source, with_model: bool) -> Iterator[Opened]:
         yield Opened(Planes.of(source.volume), True, is_generated, found, "gaussians" in source.stages)
     elif isinstance(source, str | Path):
         path = Path(source).expanduser()
-        with volumes.opened(path / "volume.nrrd" if (path / "volume.nrrd").exists() else path) as planes:
+        with _planes(path / "volume.nrrd" if (path / "volume.nrrd").exists() else path) as planes:
             yield _of_folder(path, planes, with_model) if (path / runs.RECORD).exists() else _of_file(path, planes)
     else:
         raise XctError(f"The input is a {type(source).__name__}. Give a path, an xct.Run or an xct.Volume.")

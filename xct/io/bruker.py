@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from xct.errors import XctError
 from xct.io import folder, text
 from xct.io.described import Description, Orbit, unmodelled
 from xct.settings.reading import ReadSettings
@@ -13,6 +14,11 @@ from xct.settings.reading import ReadSettings
 def holds(path: Path) -> bool:
     keys = text.Keys(path)
     return "Rotation Step (deg)" in keys or "Object to Source (mm)" in keys
+
+
+def is_of_slices(path: Path) -> bool:
+    """Whether a log is the copy that Bruker's reconstruction leaves with its slices."""
+    return path.stem.lower().endswith("_rec")
 
 
 def _pitch(keys: text.Keys, magnification: float | None, notes: list[str]) -> float | None:
@@ -51,6 +57,11 @@ def describe(path: Path, settings: ReadSettings) -> Description:
     description = Description("Bruker", path, orbit, detector=(rows, cols) if rows and cols else None, notes=notes)
     description.air_counts = keys.number("Reference Intensity") or None
     folder.vendors_images(description, settings, [path.parent], prefix)
+    if is_of_slices(path) and not description.frames:
+        raise XctError(
+            f"{path} lies with reconstructed slices. Give the folder of the projections, usually the one above; or, "
+            "for the slices, theirs with --values volume."
+        )
     rows = description.frames.shape[1] if description.frames else rows
     if rows and (line := keys.number("Optical Axis (line)")) is not None:
         orbit.offset = (0, rows / 2 - line)  # lines count from the bottom

@@ -1,11 +1,13 @@
 """Finds out what a path holds."""
 
+import re
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from xct import memory
 from xct.correct.counts import look_logged
 from xct.errors import XctError
 from xct.io import (
@@ -27,9 +29,10 @@ from xct.io import (
     volumes,
 )
 from xct.io.described import Description
+from xct.io.placed import Planes, loaded, placed
 from xct.scan import Scan
 from xct.settings.reading import ReadSettings
-from xct.volume import Grid, Volume
+from xct.volume import Volume
 
 Found = Description | Scan | Volume
 Reader = Callable[[Path, ReadSettings], Found]
@@ -72,21 +75,20 @@ def _files(home: Path, wanted: Callable[[Path], bool]) -> list[Path]:
 def _only(home: Path, found: list[Path]) -> Path:
     """A vendor's reconstruction leaves a copy of the description, under a longer name."""
     originals = [path for path in found if not any(path.stem.startswith(f"{other.stem}_") for other in found)]
-    originals = [path for path in originals if not path.stem.lower().endswith("_rec")] or originals
+    originals = [path for path in originals if not bruker.is_of_slices(path)] or originals
     if len(originals) > 1:
         raise XctError(f"{home} holds several scans: {', '.join(path.name for path in originals[:5])}. Name one.")
     return originals[0]
 
 
-def _slices(path: Path, settings: ReadSettings) -> Volume:
+def _slices(path: Path, settings: ReadSettings) -> AbstractContextManager[Planes]:
     files = folder.sort_out(path, settings)[0]
     if len(files) == 1:
-        return volumes.read(files[0])
+        return volumes.opened(files[0])
     tiffs.check_unbroken(files)
     frames = tiffs.frames(files)
-    memory.require(12 * np.prod(frames.shape, dtype=float), f"Reading {path}", "Crop or shrink it first.")
-    values = frames.stack(np.arange(len(frames))).T
-    return Volume(values, Grid(values.shape), notes=("Took the images as slices, with voxels of 1 mm.",))
+    planes = placed(path, "TIFF slices", lambda k: frames.stack(np.array([k]))[0].T, frames.shape[::-1], np.eye(4))
+    return nullcontext(replace(planes, placement=np.eye(4), notes=("Took the images as slices, with voxels of 1 mm.",)))
 
 
 def _look_like_slices(description: Description) -> bool:
@@ -99,11 +101,20 @@ def _look_like_slices(description: Description) -> bool:
 
 def _tiff(path: Path, settings: ReadSettings, expects_volume: bool) -> Description | Volume:
     if settings.values == "volume" or (path.is_file() and not settings.given() and volumes.holds(path)):
-        return _slices(path, settings)
+        return loaded(path, _slices(path, settings))
     found = folder.describe(path, settings)
     if not (settings.given() or found.flats or found.darks) and (expects_volume or _look_like_slices(found)):
-        return _slices(path, settings)
+        return loaded(path, _slices(path, settings))
     return found
+
+
+def _descriptions_of(image: Path, settings: ReadSettings) -> list[Path]:
+    """A vendor's, for one of its numbered views, unless the user describes the scan."""
+    is_stated = settings.given().keys() & {"geometry", "beam", "source_to_axis", "values"}
+    if is_stated or stated.beside(image.parent, stated.GEOMETRY_FILES):
+        return []
+    named = _files(image.parent, lambda file: bool(re.fullmatch(rf"{re.escape(file.stem)}_?\d+", image.stem)))
+    return [file for file in named if _describes(file) and not bruker.is_of_slices(file)]
 
 
 def _reader(path: Path, settings: ReadSettings) -> tuple[Path, Reader | None, ReadSettings]:
@@ -113,10 +124,12 @@ def _reader(path: Path, settings: ReadSettings) -> tuple[Path, Reader | None, Re
         images = {} if path.is_dir() else {"projections": path}
         return settings.geometry, rtk.describe, settings.model_copy(update={"geometry": None, **images})
     if path.is_dir():
-        if found := _files(path, _describes):
+        if settings.values != "volume" and (found := _files(path, _describes)):
             return _reader(_only(path, found), settings)
         found = [] if folder.holds(path) else _files(path, lambda file: file.suffix.lower() in _WHOLE)
         return _reader(_only(path, found), settings) if found else (path, None, settings)
+    if tiffs.is_tiff(path) and (found := _descriptions_of(path, settings)):
+        return _reader(_only(path.parent, found), settings)
     if suffix in rtk.IMAGES and settings.values != "volume":
         beside = _files(path.parent, lambda file: file.suffix.lower() == ".xml" and _describes(file))
         if found := [file for file in beside if rtk.describes(file, path)]:
@@ -131,7 +144,8 @@ def find(path: Path, settings: ReadSettings, expects_volume: bool = False) -> tu
         expects_volume: Take TIFFs for slices unless something says that they are projections.
     """
     if not path.exists():
-        raise XctError(f"{path} does not exist. Check the path.")
+        remedy = "Give the folder, and the pattern with --projections." if "*" in path.name else "Check the path."
+        raise XctError(f"{path} does not exist. {remedy}")
     home = path if path.is_dir() else path.parent
     if path.name == r2.INDEX or (path / r2.INDEX).exists():
         return r2.read(home), settings
@@ -154,7 +168,28 @@ def find(path: Path, settings: ReadSettings, expects_volume: bool = False) -> tu
         raise XctError(
             f"xct cannot read {vendor} files such as {path}. Export the views as TIFFs, and give the folder."
         )
+    elif path.is_dir():
+        raise XctError(
+            f"xct cannot read {path}: it holds no TIFFs, DICOM series or scanner's description. Give the folder that "
+            "does, and convert images of other formats to TIFF."
+        )
     else:
         kinds = ", ".join([*_WHOLE, *volumes.SUFFIXES])
         raise XctError(f"xct cannot read {path}. Give a scanner's folder or its description, or a {kinds} file.")
     return stated.complete(found, settings) if isinstance(found, Description) else found, settings
+
+
+def opened(path: Path) -> AbstractContextManager[Planes]:
+    """Any volume, a plane at a time."""
+    if path.suffix.lower() == ".binvox":
+        return nullcontext(Planes.of(binvox.read(path)))
+    if not path.exists() or volumes.holds(path) or tiffs.is_tiff(path) or dicom.holds(path, deep=True):
+        return volumes.opened(path)
+    plain = ReadSettings()
+    described = [file for file in _files(path, _describes) if not bruker.is_of_slices(file)] if path.is_dir() else []
+    if folder.holds(path):
+        if not (described or stated.beside(path, stated.GEOMETRY_FILES) or folder.sort_out(path, plain)[1]):
+            return _slices(path, plain)
+    elif not (described or _describes(path) or path.suffix.lower() in _WHOLE or (path / r2.INDEX).exists()):
+        return volumes.opened(path)
+    raise XctError(f"{path} is a scan, not a volume. Reconstruct it with `xct recon`, and give the run folder.")
