@@ -310,3 +310,20 @@ def test_fdk_takes_a_scanner_that_is_slightly_out():
         v=geometry.v - 0.01 * geometry.u,
     )
     assert psnr("fdk", Scan(views_of(solids(), geometry), geometry, GRID)) > plain("fdk") - 0.5
+
+
+def test_views_that_no_geometry_explains_are_called_so(balls):
+    class Listener(Progress):
+        def note(self, text):
+            heard.append(text)
+
+    def scan_at(step):
+        angles = np.radians(step * np.arange(30))
+        return balls.scan(Geometry.cone(angles, source_to_axis=110, source_to_detector=170, shape=(24, 70), pixel=1.2))
+
+    for stated, fits in ((12, True), (6, False)):
+        scan, heard = aligned(scan_at(12).but(geometry=scan_at(stated).geometry), AlignSettings()), []
+        xct.recon("sart", scan, sweeps=4, progress=Listener())
+        assert [sum(words in note for note in heard) for words in ("No axis fits", "fits its scan poorly")] == [
+            not fits
+        ] * 2

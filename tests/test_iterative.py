@@ -1,6 +1,6 @@
-from dataclasses import replace
-
 """The methods for few views, on small scans."""
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -170,3 +170,14 @@ def test_gaussians_can_start_from_an_earlier_run(tmp_path):
     xct.recon("fdk", scan, output=tmp_path / "slice", slice="50%")
     with pytest.raises(xct.XctError, match="fills little"):
         xct.recon("r2gs", scan, start_from=str(tmp_path / "slice"))
+
+
+def test_stronger_smoothing_leaves_a_flat_disc_flatter():
+    geometry = Geometry.fan(
+        np.radians(np.arange(0, 90, 2)), source_to_axis=400, source_to_detector=500, cols=160, pixel=1
+    )
+    miss = np.linalg.norm(np.cross(*geometry.rays()), axis=-1)
+    images = 0.04 * np.sqrt(np.maximum(50**2 - miss**2, 0)) + np.random.default_rng(0).normal(0, 0.01, miss.shape)
+    runs = [xct.recon("tv", xct.Scan(images, geometry), smoothing=factor) for factor in (1, 8)]
+    usual, strong = (np.diff(run.volume.values[55:105, 55:105, 0], axis=0).std() for run in runs)
+    assert strong < usual

@@ -7,18 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from xct import framing
 from xct.errors import XctError
+from xct.vectors import dot, norm
 from xct.volume import Grid
 
 _VECTORS = ("source", "center", "u", "v")
-
-
-def dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return (a * b).sum(-1)
-
-
-def norm(vectors: np.ndarray) -> np.ndarray:
-    return np.linalg.norm(vectors, axis=-1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -279,59 +273,8 @@ class Geometry:
         return float((nearest - radius * abs(slopes)).min()), float((nearest + radius * abs(slopes)).max())
 
     def default_grid(self) -> Grid:
-        """The box around what the detector sees of the object, in voxels the size of a pixel there.
-
-        An upright detector looks at the z axis. Otherwise the box is a cube, where the views meet.
-        """
-        is_fixed = (
-            np.ptp(self.center, axis=0).max() < 1e-3 * norm(self.u[0]) and np.ptp(self.normal, axis=0).max() < 1e-6
-        )
-        if is_fixed and not self.is_parallel and np.ptp(self.source, axis=0).any():
-            return self._grid_before_detector()
-        if (norm(self.v[:, :2]) < 0.1 * norm(self.v)).all() and (abs(self.beam[:, 2]) < norm(self.beam[:, :2])).all():
-            return self._grid_around_axis()
-        ray = self.beam / norm(self.beam)[:, None]
-        across = np.eye(3) - ray[:, :, None] * ray[:, None]
-        focus = np.linalg.lstsq(across.reshape(-1, 3), (across @ self.center[..., None]).ravel(), rcond=1e-3)[0]
-        return self._cube(focus, 2 * norm((across @ (self.center - focus)[..., None])[..., 0]).max())
-
-    def _pixel_in_front(self, point: ArrayLike) -> tuple[float, float]:
-        width, height = self.pixel_at(point)
-        if not width > 0:
-            raise XctError("The object lies behind the source. Centre the geometry on the object, or give a grid.")
-        return width, height
-
-    def _cube(self, center: np.ndarray, extra: float = 0.0) -> Grid:
-        width, height = self._pixel_in_front(center)
-        step = min(width, height)
-        return Grid(round((max(self.cols * width, self.rows * height) + extra) / step), step, center)
-
-    def _grid_around_axis(self) -> Grid:
-        eye = self.center if self.is_parallel else self.source
-        closest = -dot(eye[:, :2], self.beam[:, :2]) / dot(self.beam[:, :2], self.beam[:, :2])
-        seen = eye + closest[:, None] * self.beam
-        low, high = seen[:, 2].min(), seen[:, 2].max()
-        width, height = self._pixel_in_front((0, 0, (low + high) / 2))
-        side = self.cols + round(2 * norm(seen[:, :2]).max() / width)
-        return Grid(
-            (side, side, self.rows + round((high - low) / height)), (width, width, height), (0, 0, (low + high) / 2)
-        )
-
-    def _grid_before_detector(self) -> Grid:
-        """Views of a fixed detector meet on it. The object is at the origin if that is clear of it, or lies on it."""
-        normal, distance = self.normal[0], dot(self.beam, self.normal).min()
-        clear = 0.02 * distance < self.center[0] @ normal < 0.98 * distance
-        if clear and (np.median(self.shadows((0, 0, 0)), (1, 2)) // (self.cols, self.rows) == 0).all():
-            grid = self._cube(np.zeros(3))
-        else:
-            half = min(self._cube(self.center[0]).size[0], distance / 2) / 2
-            grid = self._cube(self.center[0] - half * normal)
-            grid = Grid(grid.shape, grid.spacing, self.center[0] - min(grid.size[0] / 2, half) * normal)
-        # A single row shows a single slice, and a wide detector must not bring the box up to the source.
-        shape = np.where(np.abs(normal) > 0.9, min(grid.shape[0], distance / 2 / grid.spacing[0]), grid.shape)
-        return Grid(
-            np.where((self.rows == 1) & self.is_upright & (np.arange(3) == 2), 1, shape), grid.spacing, grid.center
-        )
+        """The box around what the detector sees of the object, in voxels the size of a pixel there."""
+        return framing.default_grid(self)
 
     def check(self, grid: Grid) -> None:
         """Raise unless the grid lies in front of every source, and some view sees it."""

@@ -113,7 +113,7 @@ def _reconstruct(
         text, picture = recipes.dumps(name, request.scan_settings, request.settings), preview.draw(shown, scan.grid)
         finished = run.Run(volume, record, text, picture, result.model, result.stages)
         finished.maps, finished.geometry = result.maps, scan.geometry
-        finished.report = report.page(finished, scan, result.curves, within_grid(scan, result))
+        finished.report = report.page(finished, scan, result.curves, within_grid(scan, result), progress.note)
     return finished
 
 

@@ -65,6 +65,8 @@ def aligned(
         is_open = (axis and not axis_stated) or (sense and not sense_stated)
         return scan.but("The axis and sense of rotation are checked only in circular scans.") if is_open else scan
     found = find(scan, axis=axis, sense=sense, axis_stated=axis_stated, sense_stated=sense_stated)
+    if not found.fits:
+        scan = scan.but("No axis fits these views well. Check the angles, the distances and --transpose.")
 
     if sense and found.reverse:
         scan = _moved(scan, "Reversed the sense of rotation: the data contradict the file's angles.", reverse=True)

@@ -14,6 +14,8 @@ _FEWEST_VIEWS, _FEWEST_COLS, _VIEWS = 5, 16, 36
 # can pass for a wrong geometry.
 _UNSTATED, _STATED, _LIMITED = 1.08, 1.3, 1.7
 _OTHER_SENSE = 1.2
+_STATED_SENSE = 2.0  # reversing mirrors the volume, and the fits of a nearly symmetric band differ by a third by chance
+_POOR = 0.01  # a squared misfit, as a share of the signal, far above that of noise
 _LEAST_SHIFT = {False: 0.2, True: 0.5}  # pixels, by whether the axis was stated
 
 
@@ -23,6 +25,7 @@ class Finding:
 
     column: float | None = None
     reverse: bool | None = None
+    fits: bool = True  # whether even the best geometry explains the views
 
 
 def _with_spares(scan: Scan) -> Scan:
@@ -61,12 +64,13 @@ def find(scan: Scan, *, axis: bool, sense: bool, axis_stated: bool, sense_stated
     reverse, (at_given, least, column) = None, best(False)
     if sense:
         other = best(True)
-        if least > max(needed(sense_stated), _OTHER_SENSE) * other[1]:
+        if least > (_STATED_SENSE if sense_stated else max(needed(False), _OTHER_SENSE)) * other[1]:
             reverse, (at_given, least, column) = True, other
         elif other[1] > _OTHER_SENSE * least:
             reverse = False
+    fits = least < _POOR
     if column is None:
-        return Finding(None, reverse)
+        return Finding(None, reverse, fits)
 
     reversing, tolerance = bool(reverse), _LEAST_SHIFT[axis_stated]
     is_firm = probe.misfit(column + probe.pixel, reversing, column) > needed(False) * least
@@ -77,5 +81,5 @@ def find(scan: Scan, *, axis: bool, sense: bool, axis_stated: bool, sense_stated
             if at_given < needed(axis_stated) * least:
                 at_given, least = fine.misfit(given, reversing, column), found[1]
     if abs(column - given) > tolerance and at_given > needed(axis_stated) * least:
-        return Finding(column, reverse)
-    return Finding(given if is_firm and abs(column - given) < 1 else None, reverse)
+        return Finding(column, reverse, fits)
+    return Finding(given if fits and is_firm and abs(column - given) < 1 else None, reverse, fits)

@@ -59,12 +59,15 @@ class EdgePrior:
             part.copy_(blur(part, [spread] * 3, spare))
         kernels.load().edge_metric(self._metric, self._scale, edge)
 
-    def step(self, ahead: Tensor, current: Tensor, weight: float, momentum: float) -> None:
+    def step(self, ahead: Tensor, current: Tensor, weight: float, momentum: float, rounds: int = 1) -> None:
         """Denoise `ahead` into `current`, which stays non-negative, then extrapolate from there into `ahead`.
 
-        The denoising is one dual iteration that carries on from the last call, so it converges with its caller.
+        The denoising is `rounds` dual iterations that carry on from the last call. It converges with its caller.
         """
         kernels.expect_shape(ahead, self.shape, "the volume")
         kernels.expect_shape(current, self.shape, "the volume")
         with kernels.turned(ahead, current, wanted=self._is_thin) as volumes:
+            for _ in range(rounds - 1):
+                spare = volumes[0].clone()
+                kernels.load().prior_step(spare, spare, self._push, self._duals, self._metric, weight, 0.0)
             kernels.load().prior_step(*volumes, self._push, self._duals, self._metric, weight, momentum)

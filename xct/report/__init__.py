@@ -2,6 +2,7 @@
 
 import hashlib
 from base64 import b64encode
+from collections.abc import Callable
 from functools import cache
 from importlib.resources import files
 from pathlib import PurePath
@@ -39,16 +40,26 @@ def _facts(run: Run, scan: Scan | None) -> dict[str, str]:
     return {key: wording.plain(value) for key, value in facts.items() if value is not None}
 
 
-def page(run: Run, scan: Scan | None, curves: dict[str, list[float]], within: Scan | None = None) -> str:
+def page(
+    run: Run,
+    scan: Scan | None,
+    curves: dict[str, list[float]],
+    within: Scan | None = None,
+    warn: Callable[[str], None] | None = None,
+) -> str:
     """The text of `report.html`.
 
     Args:
         scan: What was reconstructed, with its reference and unused views. None for a volume made from pictures.
         curves: A figure for each step of the work, by what it measures.
         within: The scan less whatever lies outside the grid, which is what the volume's own views should match.
+        warn: Is told of a poor verdict, since the page may go unread.
     """
     record = run.record
     comparison = fit.compare(run.volume, within or scan) if scan else None
+    verdict = trust.verdict(run, scan, comparison)
+    if warn and verdict and verdict.tone == "poor":
+        warn("This volume fits its scan poorly. Its report shows where, and lists the likely causes.")
     text = _template().render(
         name=PurePath(str(record.get("input", ""))).name,
         method=record["method"],
@@ -56,7 +67,7 @@ def page(run: Run, scan: Scan | None, curves: dict[str, list[float]], within: Sc
         interrupted=record.get("interrupted", False),
         views=scan and len(scan.geometry),
         grid=run.volume.grid,
-        verdict=trust.verdict(run, scan, comparison),
+        verdict=verdict,
         viewer=slices.viewer(run, scan.reference if scan else None),
         still=pictures.address(pictures.encode(run.preview, 75)),
         views_shown=comparison and fit.panels(comparison),

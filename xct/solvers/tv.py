@@ -52,6 +52,9 @@ class TvSolver:
         noise = noise_level(self._full.scan.projections) * self._full.noise_gain * self._step / self._full.sampling
         self.strength = math.hypot(noise / 0.0035, 0.4) * settings.smoothing
         self._weight, self._edge = 0.005 * self.strength, max(0.012 * self.strength**0.4, 0.005 * self.strength)
+        # The duals of a strong prior move slowly. Left to lag behind the momentum, they make the volume ripple.
+        self._rounds = 1 if self.strength < 3 else min(math.ceil(self.strength / 1.5), 6)
+        self._momentum = float(np.clip(1 - (1 - _MOMENTUM) * (self.strength / 8) ** 3, 0.6, _MOMENTUM))
 
         # More views need fewer iterations. A missing wedge fills slowly, and coarse grids fill it cheaply.
         views, usual = len(scan.geometry), _ITERATIONS[settings.quality]
@@ -86,7 +89,7 @@ class TvSolver:
             # Repaying without end would go on to fit the scan's small biases, and a longer run would be worse.
             repay = index < _ITERATIONS["standard"] or not is_full
             misfit.descend(ahead, softness, gain * self._step / misfit.sampling, repay)
-            prior.step(ahead, current, gain * self._weight, _MOMENTUM)
+            prior.step(ahead, current, gain * self._weight, self._momentum, self._rounds)
         if total is not None:
             current.add_(total).div_(terms + 1)
         return (blur(current, [softness] * 3, ahead) if is_full else current).mul_(self.unit)
