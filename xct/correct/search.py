@@ -14,7 +14,8 @@ _FEWEST_VIEWS, _FEWEST_COLS, _VIEWS = 5, 16, 36
 # can pass for a wrong geometry.
 _UNSTATED, _STATED, _LIMITED = 1.08, 1.3, 1.7
 _OTHER_SENSE = 1.2
-_STATED_SENSE = 2.0  # reversing mirrors the volume, and the fits of a nearly symmetric band differ by a third by chance
+_STATED_SENSE = 2.0  # reversing mirrors the volume
+_CHANCE = 1e-4  # what the few rows of a cone's probe may add to a squared misfit, whatever the sense
 _POOR = 0.01  # a squared misfit, as a share of the signal, far above that of noise
 _LEAST_SHIFT = {False: 0.2, True: 0.5}  # pixels, by whether the axis was stated
 
@@ -63,10 +64,10 @@ def find(scan: Scan, *, axis: bool, sense: bool, axis_stated: bool, sense_stated
 
     reverse, (at_given, least, column) = None, best(False)
     if sense:
-        other = best(True)
-        if least > (_STATED_SENSE if sense_stated else max(needed(False), _OTHER_SENSE)) * other[1]:
+        other, chance = best(True), _CHANCE * (scan.geometry.rows > 1)
+        if least - chance > (_STATED_SENSE if sense_stated else max(needed(False), _OTHER_SENSE)) * other[1]:
             reverse, (at_given, least, column) = True, other
-        elif other[1] > _OTHER_SENSE * least:
+        elif other[1] - chance > _OTHER_SENSE * least:
             reverse = False
     fits = least < _POOR
     if column is None:
