@@ -13,7 +13,7 @@ from xct.datasets.views import ANGLES
 from xct.training import Step
 from xct_vq_diffusion import objective
 from xct_vq_diffusion.autoencoder import Autoencoder
-from xct_vq_diffusion.blocks import fold, unfold
+from xct_vq_diffusion.blocks import conv, fold, unfold
 from xct_vq_diffusion.calibration import Calibration
 from xct_vq_diffusion.critic import Critic, augment
 from xct_vq_diffusion.lift import Lift
@@ -64,6 +64,14 @@ def test_any_latent_shape_decodes_to_what_training_saw_and_every_weight_learns(l
     assert [name for name, weight in network.named_parameters() if weight.grad is None] == []
     assert found.shape == (1, math.prod(latent))
     assert_close(network.eval().decode(network.encode(values)), network.draw(last).clamp(0, 1), atol=1e-4, rtol=0)
+
+
+def test_a_convolution_wider_than_its_input_learns_rightly_in_bfloat16():
+    layer, features, gradients = conv(3, 64, 64), torch.randn(8, 2, 2, 2, 64).movedim(-1, 1), []
+    for enabled in (False, *[True] * 5):
+        with torch.autocast("cpu", enabled=enabled):
+            gradients += torch.autograd.grad(layer(features).float().square().sum(), layer.weight)
+    assert all((each - gradients[0]).norm() < 0.02 * gradients[0].norm() for each in gradients)
 
 
 def test_dead_codes_come_back_into_use():

@@ -138,9 +138,9 @@ def test_a_wrong_view_count_and_a_missing_model_are_named(model, cases, tmp_path
         xct.recon("vq-diffusion", paths)
 
 
-@pytest.mark.parametrize("unit", [1, 50])
-def test_with_geometry_the_result_agrees_with_the_projections_in_any_unit(model, cases, unit):
-    grid = Grid((20, 20, 18), 30.0)
+@pytest.mark.parametrize(("unit", "size"), [(1, 20), (50, 20), (1, 30)])
+def test_with_geometry_the_result_agrees_with_the_projections_in_any_unit(model, cases, unit, size):
+    grid = Grid((20, 20, 18), 30.0).resized(size)
     truth = unit * cases.preparation.attenuation(cases.volumes(0), grid)
     angles = np.radians([0, 88, 200])
     geometry = Geometry.cone(angles, source_to_axis=2000, source_to_detector=2400, shape=(22, 28), pixel=36)
@@ -162,6 +162,13 @@ def test_agreement_puts_the_change_where_the_samples_differ():
     scan = Scan(project(truth, grid, geometry), geometry, grid)
     added = agree(scan, torch.full((8, 8, 8), 0.2), spread, 1.0, Progress())[:, 4, 4] - 0.2
     assert added.sum() == pytest.approx(0.8, abs=0.01) and added[4:7].sum() > 0.7
+
+
+def test_agreement_leaves_a_true_volume_alone_when_pixels_are_finer_than_voxels():
+    grid, geometry = Grid(8), Geometry.parallel([0.0, 0.7], shape=(8, 8), pixel=0.7)
+    truth = torch.rand(8, 8, 8, generator=torch.Generator().manual_seed(0))
+    scan = Scan(project(truth, grid, geometry), geometry, grid)
+    torch.testing.assert_close(agree(scan, truth, torch.full_like(truth, 0.1), 1.0, Progress()), truth)
 
 
 def test_the_table_has_every_baseline_and_trial(model):

@@ -12,7 +12,8 @@ from xct.solvers.noise import noise_level
 
 _ITERATIONS = 60
 _FLOOR, _MATTER = 1e-4, 0.01  # variance of any voxel, and of each unit of matter in it, at a full scale of 1
-_SMOOTH = 0.3
+_SMOOTH = 0.3  # of the blur that steadies a variance found from few samples, in voxels²
+_FINE = 0.6  # voxels. Smaller pixels show detail that the grid cannot hold; merging larger ones only blurs them.
 
 
 def agree(scan: Scan, mean: Tensor, spread: Tensor, scale: float, progress: Progress) -> Tensor:
@@ -24,7 +25,8 @@ def agree(scan: Scan, mean: Tensor, spread: Tensor, scale: float, progress: Prog
         mean, spread: Of the samples, in 1/mm on the scan's grid.
         scale: The attenuation of the densest matter.
     """
-    scan = binned(scan, scan.grid)
+    if max(scan.geometry.pixel_at(scan.grid.center)) < _FINE * min(scan.grid.spacing):
+        scan = binned(scan, scan.grid)
     projector, measured = Projector(scan.grid, scan.geometry), torch.from_numpy(scan.projections)
     variance = blur(spread.square() + _MATTER * scale * mean + _FLOOR * scale**2, [_SMOOTH] * 3)
     noise = noise_level(scan.projections) ** 2

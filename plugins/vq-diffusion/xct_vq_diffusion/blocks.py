@@ -9,11 +9,19 @@ from torch.nn.functional import scaled_dot_product_attention
 from xct_vq_diffusion.settings import BlockKind
 
 
+class _Conv3d(nn.Conv3d):
+    def forward(self, features: Tensor) -> Tensor:
+        if features.is_cpu and min(features.shape[2:]) < self.kernel_size[0]:
+            with torch.autocast("cpu", enabled=False):  # in bfloat16, torch 2.13 gets this weight gradient wrong
+                return super().forward(features.float())
+        return super().forward(features)
+
+
 def conv(
     axes: int, inputs: int, outputs: int, size: int = 3, stride: int | tuple[int, ...] = 1, groups: int = 1
 ) -> nn.Conv2d | nn.Conv3d:
     """A convolution that keeps the size, or divides it by the stride."""
-    kind = nn.Conv2d if axes == 2 else nn.Conv3d
+    kind = nn.Conv2d if axes == 2 else _Conv3d
     return kind(inputs, outputs, size, stride, (size - 1) // 2, groups=groups)  # type: ignore[arg-type]
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
+from xct import devices
 from xct.datasets.preparation import Preparation
 from xct.datasets.views import resampled, stretched
 from xct.errors import XctError
@@ -13,6 +14,8 @@ from xct.learned.scale import gain
 from xct.method import Reconstruction
 from xct.progress import Progress
 from xct.scan import Scan
+from xct.solvers.settings import TvSettings
+from xct.solvers.tv import TvSolver
 from xct.volume import Grid
 from xct_vq_diffusion.agreement import agree
 from xct_vq_diffusion.networks import Generator, Moments
@@ -64,6 +67,10 @@ def reconstruct(scan: Scan, settings: ReconSettings, progress: Progress) -> Reco
     if not settings.agree:
         return _result(mean, spread, moments, len(views), "This volume is generated, not measured.")
     agreeing = agree(scan, mean, spread, scale, progress)
+    finer = generator.preparation.cube(scan.grid).spacing[0] / min(scan.grid.spacing)
+    if finer >= 1.5 and not progress.stopped:  # the model knows nothing of such detail, and edges are the best guess
+        solver = TvSolver(scan, TvSettings.model_validate({}))
+        agreeing = solver.refine(agreeing.to(devices.current()), progress).cpu()
     state = "was stopped before it agreed" if progress.stopped else "was made to agree"
     note = f"This volume {state} with the projections. What they leave open is generated, not measured."
     result = _result(agreeing, spread, moments, len(views), note)

@@ -1,5 +1,7 @@
 """The data and the losses of each stage, for the core's training loop."""
 
+import math
+
 import numpy as np
 import torch
 from PIL.Image import Image
@@ -102,12 +104,16 @@ class _Encoded:
     """A split, with the codes of its volumes and of its views, which the frozen autoencoders never change."""
 
     def __init__(self, cases: Cases, coder: Coder, progress: Progress) -> None:
-        self.cases, parts = cases, []
+        self.cases, settings = cases, coder.settings
+        shapes = (math.prod(settings.volume.latent),), (settings.data.views, math.prod(settings.picture.latent))
+        self.codes, self.view_codes = (
+            torch.empty(len(cases), *shape, dtype=torch.int16, device=coder.device) for shape in shapes
+        )
         for run in cases.batches(coder.batch):
             progress.advance("Encoding cases", run.start, len(cases))
-            parts.append([coder.encode(cases.volumes(run)).short(), coder.encode_views(cases.views(run)).short()])
+            self.codes[run] = coder.encode(cases.volumes(run))
+            self.view_codes[run] = coder.encode_views(cases.views(run))
         progress.advance("Encoding cases", len(cases), len(cases))
-        self.codes, self.view_codes = (torch.cat(column) for column in zip(*parts, strict=True))
 
     def __getitem__(self, index: np.ndarray) -> tuple[Tensor, Tensor, Tensor]:
         return self.codes[index].long(), self.cases.views(index).to(self.codes.device), self.view_codes[index].long()
