@@ -92,7 +92,8 @@ def bench(
     counts = recipes.validate(lineup.Lineup, {"views": [views] if isinstance(views, Integral) else views}).views
     cuts = [recipes.validate(recipes.ScanSettings, *scan_layers, {"views": n}) for n in _unique(counts or chosen.views)]
     rows = lineup.settled(lineup.entries(chosen, methods, add, progress), settings)
-    cells = [_Cell(*scan, cut, *row) for scan in _named(sources, folder).items() for cut in cuts for row in rows]
+    scans = _named(sources, folder)
+    cells = [_Cell(name, source, cut, *row) for name, source in scans.items() for cut in cuts for row in rows]
 
     place = ranks.join(device)
     ranks.agree([str(folder), [str(cell) for cell in cells]], "their scans or methods")

@@ -25,15 +25,15 @@ class Entry(Settings):
     method: str
     label: str = Field(min_length=1, max_length=200)
     recipe: str | Path | None = None
-    settings: dict[str, Any] = Field({})
+    settings: dict[str, Any] = Field(default={})
 
 
 class Lineup(Settings):
     """The content of a bench recipe. `scan` holds for every input."""
 
-    views: list[Annotated[int, Field(ge=1, le=100_000)]] = Field([], max_length=100)
-    scan: dict[str, Any] = Field({})
-    methods: list[dict[str, Any]] = Field([])
+    views: list[Annotated[int, Field(ge=1, le=100_000)]] = Field(default=[], max_length=100)
+    scan: dict[str, Any] = Field(default={})
+    methods: list[dict[str, Any]] = Field(default=[])
     rendered: bool = False
 
 
