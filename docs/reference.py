@@ -57,7 +57,8 @@ def page() -> str:
         also = f" It also takes the options for {links}." if links and words not in variants else ""
         sections.append(table(f"xct {' '.join(words)}", own, " ".join(command.help.split()) + also))
     sections += [table(panel, list(lines)) for panel, lines in panels.items()]
-    intro = "# Command reference\n\nGenerated from `--help` by `python docs/reference.py`. `xct methods METHOD` lists the settings of `--set`."
+    intro = "# Command reference\n\nGenerated from `--help` by `python docs/reference.py`. "
+    intro += "`xct methods METHOD` lists the settings of `--set`."
     return "\n\n".join([intro, *sections]) + "\n"
 
 

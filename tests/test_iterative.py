@@ -181,3 +181,13 @@ def test_stronger_smoothing_leaves_a_flat_disc_flatter():
     runs = [xct.recon("tv", xct.Scan(images, geometry), smoothing=factor) for factor in (1, 8)]
     usual, strong = (np.diff(run.volume.values[55:105, 55:105, 0], axis=0).std() for run in runs)
     assert strong < usual
+
+
+def test_gaussians_fill_a_single_slice(balls):
+    """Sized as if for a cube, they would start as dots with gaps between, which a short arc cannot mend."""
+    angles = np.radians(np.linspace(0, 80, 16))
+    scan = balls.scan(Geometry.fan(angles, source_to_axis=110, source_to_detector=170, cols=200, pixel=0.4))
+    scan = scan.but(grid=scan.grid.resized(120))
+    gaussians = xct.recon("r2gs", scan, quality="draft").stages["gaussians"]
+    voxels = xct.recon("tv", scan, quality="draft").volume.values
+    assert np.linalg.norm(gaussians - voxels) < 0.2 * np.linalg.norm(voxels)

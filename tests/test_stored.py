@@ -1,6 +1,5 @@
 """Files in `stored` were written by the release that brought in their format. They are never written again."""
 
-import shutil
 from pathlib import Path
 
 import numpy as np

@@ -58,7 +58,7 @@ def _best_for(scan: Scan, usual: Request) -> tuple[Request, str]:
     return usual, "it gives the best volume for the time in xct's benchmarks"
 
 
-def _posed(source: Any, request: Request) -> tuple[inputs.Source, Request]:
+def _posed(source: inputs.Source, request: Request) -> tuple[inputs.Source, Request]:
     """A learned method knows its objects one way up, and by default from the front and the side."""
     asked = request.scan_settings
     if not (request.spec.from_pictures and isinstance(found := inputs.find(source, asked)[0], Volume)):
@@ -151,10 +151,12 @@ def recon(
     if together and not request.spec.shared:
         raise XctError(f"{request.name} cannot share a scan among ranks. Run it in one process, or give several scans.")
 
+    given: list[Any] = list(source) if isinstance(source, list | tuple) else [source]
+
     def check_output(needed: float = 0) -> None:
         def check() -> None:
             if output is not None:
-                for one in source if isinstance(source, list | tuple) else [source]:
+                for one in given:
                     spare_input(one, run.files_in(Path(output)))
                 run.check_free(Path(output), overwrite, needed)
 
@@ -162,11 +164,13 @@ def recon(
 
     check_output()
     if request.spec.from_pictures and generate.are_pictures(source):
-        paths = [Path(path) for path in (source if isinstance(source, list | tuple) else [source])]
+        paths = [Path(path) for path in given]
         finished = generate.generate(request.name, request.spec, paths, request.settings, progress, place)
     else:
-        label, (source, request) = inputs.label(source), _posed(source, request)
-        scan = inputs.prepare(source, request.scan_settings)
+        if len(given) != 1:
+            raise XctError(f"{request.name} takes one scan, and {len(given)} inputs were given. Use xct.recon_many.")
+        label, (posed, request) = inputs.label(given[0]), _posed(given[0], request)
+        scan = inputs.prepare(posed, request.scan_settings)
         if not (method or together or registry.find_recipe(recipe, None).method):
             request, why = _best_for(scan, request)
             scan = scan.but(f"Chose {request.name}: {why}.")

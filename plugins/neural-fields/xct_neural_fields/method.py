@@ -54,16 +54,10 @@ def reconstruct(method: str, scan: Scan, settings: FieldSettings, progress: Prog
     unit = level(rough, 0.95) if plan.activation == "softplus" else 1.5 * level(rough, 0.9999)
     with seeded(plan.seed, device):
         task = _Fit(Field(method, plan, is_flat=shape[2] == 1), RaySampler(scan, plan), unit)
-    schedule = Schedule(
-        steps=plan.steps,
-        learning_rate=plan.learning_rate,
-        decay=plan.decay,
-        **(
-            {"final_rate": 0.1}
-            if plan.decay == "step"
-            else {"final_rate": 0.01, "warmup": plan.steps // 50, "beta2": 0.99, "epsilon": 1e-12}
-        ),
-        validate_every=max(plan.steps // 100, 1),
+    rates = {"steps": plan.steps, "learning_rate": plan.learning_rate, "validate_every": max(plan.steps // 100, 1)}
+    quick = {"final_rate": 0.01, "warmup": plan.steps // 50, "beta2": 0.99, "epsilon": 1e-12}
+    schedule = Schedule.model_validate(
+        rates | (quick if plan.decay == "cosine" else {"decay": "step", "final_rate": 0.1})
     )
     network, curves = training.fit(task, schedule, progress, name="Fitting the field", seed=plan.seed)
     details = {"steps": plan.steps, "weights": sum(weight.numel() for weight in network.parameters())}

@@ -81,7 +81,7 @@ def reconstruct(scan: Scan, settings: GaussianSettings, progress: Progress) -> R
             progress.note("The Gaussians had barely begun, so the result is the coarse volume that came before them.")
             result.values, result.stages = earlier.cpu().numpy(), {"gaussians": result.values}
     elif plan.refine:
-        progress.note("Refining on the voxel grid. volume-gaussians.nrrd keeps the Gaussians alone.")
+        progress.note("Refining on the voxel grid. The run keeps the volume of the Gaussians alone too.")
         result.values, result.stages = solver.refine(volume, progress).cpu().numpy(), {"gaussians": result.values}
         result.details |= solver.details()
         result.curves |= solver.curves

@@ -55,7 +55,7 @@ class GaussianSettings(TvSettings):
         defaults = {
             "steps": steps,
             "schedule": self.steps or steps,
-            "count": min(count, max(shape[0] * shape[1] * shape[2] // 16, 64)),
+            "count": min(count, max(shape[0] * shape[1] * shape[2] // min(4 * min(shape), 16), 64)),
             "pixel": pixel,
             "min_scale": min(0.6 / max(shape), 0.1),
             "tv_weight": 0.1 * max(strength, 1),

@@ -78,7 +78,9 @@ def from_edges(volume: Tensor, grid: Grid, count: int, rng: np.random.Generator)
     chosen = np.searchsorted(running, (np.arange(count) + 1 - rng.random(count)) * share).clip(max=running.argmax())
     cells = np.stack(np.unravel_index(chosen, grid.shape), 1) + rng.uniform(-0.5, 0.5, (count, 3))
 
-    room = 0.7 * np.cbrt(share / weights[chosen] * np.prod(grid.spacing))
+    # Each fills a cube; or, in a grid that is thinner than that, a square through it.
+    each = share / weights[chosen] * np.prod(grid.spacing)
+    room = np.maximum(0.7 * np.cbrt(each), 0.9 * np.sqrt(each / grid.size.min()))
     squash = 1 + 2.5 * steepness[chosen] / (steepness[chosen] + 0.03)
     scales = room * squash ** np.array([[-1], [0.25], [0.25]])
     table = _table(cells * grid.spacing + grid.origin, scales, values.ravel()[chosen])

@@ -13,7 +13,8 @@ class Replay:
     """
 
     def __init__(self, job: Callable[[], None], device: torch.device, record: bool = True) -> None:
-        self._job, self._graph, self._is_stale, self._has_run = job, None, True, False
+        self._job, self._is_stale, self._has_run = job, False, False
+        self._graph: torch.cuda.CUDAGraph | None = None
         self._stream = torch.cuda.Stream(device) if record and device.type == "cuda" else None
 
     def forget(self) -> None:
@@ -24,7 +25,7 @@ class Replay:
         if self._stream is None or not self._has_run:
             self._has_run = True
             return self._job()
-        if self._is_stale:
+        if self._graph is None or self._is_stale:
             self._graph, self._is_stale = self._recorded(), False
         self._graph.replay()
 
@@ -33,7 +34,7 @@ class Replay:
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.stream(self._stream):
             # The last graph is never played again, so its memory can be this one's.
-            graph.capture_begin(pool=self._graph and self._graph.pool(), capture_error_mode="thread_local")
+            graph.capture_begin(pool=self._graph.pool() if self._graph else None, capture_error_mode="thread_local")
             try:
                 self._job()
             finally:
