@@ -5,6 +5,7 @@ lie last in memory, where convolutions are fastest.
 """
 
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -110,7 +111,7 @@ class Generator(nn.Module):
         super().__init__()
         gan, views = settings.gan, settings.data.views
         self.encoders = nn.ModuleList(Encoder(gan, settings.data.size) for _ in range(views))
-        self.levels = nn.ModuleList(
+        self.levels: Any = nn.ModuleList(
             nn.ModuleList(Level(inputs, width, convolutions) for _ in range(views + 1))
             for (inputs, width), convolutions in zip(pairwise((gan.bridge, *gan.widths)), gan.convolutions, strict=True)
         )
