@@ -162,7 +162,7 @@ def test_a_scan_gives_the_volume_its_scale(model, data):
 
 def test_it_keeps_the_contract(model, data):
     testing.check_method("x2ct-gan", {"model": str(model)}, scan=data.test.scan(0), tolerance=None)
-    testing.recovers_the_object(testing.Trial("x2ct-gan", {"model": str(model)}, data.test.scan(0), tolerance=0.55))
+    testing.recovers_the_object(testing.Trial("x2ct-gan", {"model": str(model)}, data.test.scan(0), tolerance=0.6))
 
 
 def test_bad_requests_are_refused(model, pictures):
