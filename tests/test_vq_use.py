@@ -130,8 +130,8 @@ def test_a_monochrome1_dicom_and_a_colour_png_give_the_same_volume(model, cases,
 
 
 def test_a_wrong_view_count_and_a_missing_model_are_named(model, cases, tmp_path):
-    paths = save_views(tmp_path, cases.views(0))
-    for given in (paths[0], [*paths, paths[0]]):
+    paths = save_views(tmp_path, cases.views([0, 1]).flatten(0, 1))
+    for given in (paths[0], paths[:3]):
         with pytest.raises(XctError, match=r"takes 2 views and got [13]\. Give frontal, then lateral"):
             generate(model, given)
     with pytest.raises(XctError, match="--model"):
