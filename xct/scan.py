@@ -24,6 +24,7 @@ class Scan:
         unused: Views kept for scores. Methods never receive them.
         notes: What was assumed or corrected on the way from the file.
         whole: The grid that this one was cut from, in a preview.
+        placement: From the scan's frame to LPS, if that is known. Methods receive the reference's.
     """
 
     projections: np.ndarray
@@ -33,6 +34,7 @@ class Scan:
     unused: "Scan | None"
     notes: tuple[str, ...]
     whole: Grid | None
+    placement: np.ndarray | None
 
     def __init__(
         self,
@@ -43,10 +45,11 @@ class Scan:
         unused: "Scan | None" = None,
         notes: tuple[str, ...] = (),
         whole: Grid | None = None,
+        placement: np.ndarray | None = None,
     ) -> None:
         self.projections = np.require(projections, np.float32, ["C", "W", "E"])
         self.geometry, self.reference, self.unused, self.notes = geometry, reference, unused, notes
-        self.whole = whole
+        self.whole, self.placement = whole, placement
         if self.projections.shape != geometry.shape:
             raise XctError(
                 f"The projections have shape {self.projections.shape} but the geometry has {geometry}. "

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from xct import devices, memory, metrics, sharing
+from xct.api import pose
 from xct.correct.surround import Surround, less, surround
 from xct.method import MethodSpec, Reconstruction, Settings
 from xct.progress import Progress
@@ -67,8 +68,9 @@ def solve(scan: Scan, spec: MethodSpec, settings: Settings, progress: Progress, 
         around = None if spec.local else surround(scan, most)
     if around:
         given = around.taken_from(given)
+    given.placement = scan.reference.placement if scan.reference else scan.placement
     with devices.using(device if spec.cuda else devices.CPU):
-        found = spec.reconstruct(given, settings, progress)
+        found = pose.reconstruct(given, spec, settings, progress)
     parts = {field.name: getattr(found, field.name) for field in fields(Reconstruction)}
     result = _Solved(**parts, is_local=spec.local, around=around)
     if (around or spec.local) and is_circular(scan.geometry) and any(overhung_sides(scan)):

@@ -26,6 +26,18 @@ def upright(volume: Volume) -> Volume:
     return replace(volume, values=values, grid=grid, placement=affine @ np.linalg.inv(grid.affine))
 
 
+def upright_axes(placement: np.ndarray) -> np.ndarray:
+    """The swaps and reversals that come nearest to a placement, as a matrix [new axis, old axis]."""
+    order, signs = orientations.io_orientation(placement).T
+    return np.eye(3)[:, order.astype(int)] * signs
+
+
+def turned(values: np.ndarray, axes: np.ndarray) -> np.ndarray:
+    """Values [x, y, z] in the frame that such a matrix leads to."""
+    turn = np.stack([abs(axes).argmax(0), axes.sum(0)], 1)
+    return np.ascontiguousarray(orientations.apply_orientation(values, turn))
+
+
 def cube_around(grid: Grid, size: int) -> Grid:
     """A cube of `size` voxels a side that holds the whole grid.
 

@@ -1,7 +1,5 @@
 """The whole method: a start, the fit, and the refinement."""
 
-from pathlib import Path
-
 import numpy as np
 from torch import Tensor
 
@@ -9,6 +7,7 @@ from xct import sharing
 from xct.method import Reconstruction
 from xct.ops.resize import binned, resize_volume
 from xct.progress import Progress
+from xct.run import Run
 from xct.scan import Scan
 from xct.solvers.fdk import fdk, is_circular
 from xct.solvers.sart import level
@@ -50,13 +49,14 @@ def _fitted(scan: Scan, plan: Plan, rough: Tensor, progress: Progress) -> tuple[
 
 
 def reconstruct(scan: Scan, settings: GaussianSettings, progress: Progress) -> Reconstruction:
+    earlier_run = Run.load(settings.start_from) if settings.start_from else None
     solver = TvSolver(scan, settings)
     rough = solver.rough
     plan = settings.resolved(scan.grid.shape, solver.strength)
     # The published constants presume a volume of side 2 with values up to about 1.
     unit, per_mm = level(rough, 0.999), 2 / scan.grid.size.max()
-    if plan.start_from:
-        rough, plan = start.given(Path(plan.start_from), scan.grid, rough), plan.model_copy(update={"start": "tv"})
+    if earlier_run:
+        rough, plan = start.given(earlier_run, scan, rough), plan.model_copy(update={"start": "tv"})
     elif plan.start == "tv":
         rough = solver.coarse(progress)
     scaled = Scan(scan.projections * np.float32(per_mm / unit), scan.geometry.scaled(per_mm), scan.grid.scaled(per_mm))
@@ -75,6 +75,9 @@ def reconstruct(scan: Scan, settings: GaussianSettings, progress: Progress) -> R
     model = {name: part.contiguous().cpu().numpy() for name, part in parts.items()}
     result = Reconstruction(volume.cpu().numpy(), model, details={"gaussians": table.shape[1], "steps": steps})
     result.curves = {**solver.curves, "Misfit of the Gaussians, one view at a time": misfits}
+    if earlier_run and earlier_run.record.get("generated"):
+        result.details["generated_start"] = True
+        result.notes += ("It started from a learned method's volume. What the views leave open is generated.",)
     if progress.stopped:
         earlier = resize_volume(rough, scan.grid.shape)
         if steps < _YOUNG and solver.error(earlier) < solver.error(volume):

@@ -1,17 +1,16 @@
 """The Gaussians that a fit starts from."""
 
-from pathlib import Path
-
 import numpy as np
 import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
 from xct import devices
-from xct.datasets.cube import regrid
+from xct.datasets.cube import regrid, turned, upright_axes
 from xct.errors import XctError
 from xct.ops.resize import resize_volume
 from xct.run import Run
+from xct.scan import Scan
 from xct.volume import Grid
 from xct_r2_gaussian.kernels import DENSITY, MEANS, PARAMETERS, QUATS, SCALES, Voxelizer
 
@@ -30,16 +29,19 @@ def _table(points: np.ndarray, scales: np.ndarray, densities: np.ndarray) -> Ten
     return devices.put(table)
 
 
-def given(path: Path, grid: Grid, rough: Tensor) -> Tensor:
+def given(run: Run, scan: Scan, rough: Tensor) -> Tensor:
     """A run's volume over the grid's box, at no more than 128 voxels a side. `rough` fills what it does not cover."""
-    volume = Run.load(path.expanduser()).volume
+    volume, grid = run.volume, scan.grid
+    # A learned method scans a volume upright, so its run may have other axes than this scan of the same file.
+    axes = np.eye(3) if scan.placement is None else upright_axes(np.linalg.solve(scan.placement, volume.placement))
+    old = Grid(abs(axes) @ volume.grid.shape, abs(axes) @ volume.grid.spacing, axes @ volume.grid.center)
     coarse = grid.resized(min(max(grid.shape), 128))
     values, covered = (
-        devices.put(regrid(part, volume.grid, coarse))
-        for part in (torch.from_numpy(volume.values).clamp(min=0), torch.ones(volume.grid.shape))
+        devices.put(regrid(part, old, coarse))
+        for part in (torch.from_numpy(turned(volume.values, axes)).clamp(min=0), torch.ones(old.shape))
     )
     if covered.mean() < 0.2 or not values.max() > 0:
-        raise XctError(f"The volume in {path} fills little of {grid}. Start from a reconstruction of this scan.")
+        raise XctError(f"The volume in {run.folder} fills little of {grid}. Start from a reconstruction of this scan.")
     return values + (1 - covered).clamp(min=0) * resize_volume(rough, coarse.shape)
 
 
