@@ -69,6 +69,8 @@ class Run:
         folder = Path(folder).expanduser()
         if not (folder / RECORD).exists():
             raise XctError(f"{folder} holds no {RECORD}. Give a folder that `xct recon` wrote.")
+        if not (folder / "volume.nrrd").exists():
+            raise XctError(f"{folder} holds no volume.nrrd. Give a folder that `xct recon` wrote, not a model's.")
         record = read_record(folder)
         files = {path.name: path for path in sorted(_files_of(folder) if "files" in record else files_in(folder))}
         map_names = record.get("maps", [])

@@ -19,6 +19,7 @@ from xct.io import radiograph
 from xct.method import MethodSpec, Settings
 from xct.progress import Progress, on_interrupt
 from xct.run import Run
+from xct.settings.reading import option
 from xct.volume import Volume
 
 GENERATED = (
@@ -35,12 +36,19 @@ def are_pictures(source: object) -> bool:
     )
 
 
+def refuse_scan_settings(settings: recipe.ScanSettings) -> None:
+    if stray := list(settings.model_dump(exclude_defaults=True)):
+        raise XctError(f"The model sets the grid and views for radiographs, so {option(stray[0])} does not apply.")
+
+
 def generate(
     name: str, spec: MethodSpec, paths: list[Path], settings: Settings, progress: Progress, device: torch.device
 ) -> Run:
     """A run that is not saved yet. It has no scores, as there is nothing to compare it with."""
     if spec.from_pictures is None:
         raise XctError(f"{name} needs a scan with its geometry. Give one, or use a method that learns.")
+    if len({path.expanduser().resolve() for path in paths}) < len(paths):
+        raise XctError("One picture is given twice. Give each view once, or train a model with --set data.views=1.")
 
     started = time.perf_counter()
     with on_interrupt(progress.interrupt), devices.using(device):

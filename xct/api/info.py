@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from xct import run
+from xct import model, run
 from xct.api import inputs, machine
 from xct.geometry import Geometry, dot, norm
 from xct.hounsfield import is_hounsfield
@@ -81,16 +81,36 @@ def _describe_files(found: Description, settings: ScanSettings) -> dict[str, Any
     return facts | _describe_part(found) | {"notes": found.notes, "missing": missing}
 
 
+def _describe_model(found: model.Model) -> dict[str, Any]:
+    """Its `run.json`, which a pulled model lacks, holds the whole history of its training."""
+    record = run.read_record(found.folder) if (found.folder / run.RECORD).exists() else {}
+    return {
+        "method": found.method,
+        "finished": found.finished,
+        **{key: record[key] for key in ("input", "world_size", "precision", "versions") if key in record},
+        "preparation": found.config.get("preparation"),
+        "stages": [
+            f"{name}: weights of step {stage.step}{'' if stage.finished else ', not finished'}"
+            for name, stage in found.stages.items()
+        ],
+        "limits": found.limits,
+    }
+
+
 def info(source: inputs.Source = None, **settings: Any) -> dict[str, Any]:
-    """Describe a scan, a volume or a run folder; or, given nothing, this machine.
+    """Describe a scan, a volume, a run folder or a trained model; or, given nothing, this machine.
 
     Args:
         settings: Those for reading a scan and placing its axis. What a scan still lacks is listed as `missing`.
     """
     if source is None:
         return machine.describe()
-    if isinstance(source, str | Path) and (Path(source) / run.RECORD).exists():
-        return {"kind": "run", **run.read_record(Path(source))}
+    if isinstance(source, str | Path):
+        folder = Path(source).expanduser()
+        if (folder / model.DESCRIPTION).exists():
+            return {"kind": "model", **_describe_model(model.read(folder))}
+        if (folder / run.RECORD).exists():
+            return {"kind": "run", **run.read_record(folder)}
     found, chosen = inputs.find(source, validate(ScanSettings, settings))
     if isinstance(found, Description):
         return {"kind": "scan", **_describe_files(found, chosen)}

@@ -29,6 +29,10 @@ class Command(TyperCommand):
         words = [part for word in args for part in (word.split("=", 1) if word.startswith("--recipe=") else [word])]
         if method is None and "--recipe" in words[:-1]:
             method = registry.find_recipe(words[words.index("--recipe") + 1], None).method
+        if method is None and any(word.partition("=")[0] == "--model" for word in args):
+            from xct.api import learners
+
+            raise XctError(f"--model needs its method. Put {' or '.join(learners.names())} after `xct recon`.")
         return _with_flags(method).make_context(info_name, args, parent, **extra)
 
 

@@ -7,10 +7,12 @@ import torch
 from PIL.Image import Image
 from torch import Tensor
 
+from xct.datasets import sources
 from xct.datasets.cases import Cases, Index
 from xct.datasets.loading import load
 from xct.datasets.perturb import PERTURBATIONS
 from xct.datasets.settings import DataSettings
+from xct.errors import XctError
 from xct.learned.models import preparation_of
 from xct.learned.pictures import from_above, sheet
 from xct.learned.settings import ScoreSettings
@@ -62,6 +64,12 @@ class Exam:
         """`views` keeps only that many of each case's views, for the baselines too."""
         self.settings, self.progress = settings, progress
         self.data = load(source, data, progress, preparation_of(model))
+        is_known = model.config.get("cases_digest") == self.data.digest
+        if source is None and not is_known:
+            raise XctError(
+                f"The model was not trained on {sources.DEFAULT}, the default data. Name its data after it: "
+                "`xct eval MODEL DATA`."
+            )
         train, scored = self.data.train, getattr(self.data, settings.split).subset(slice(settings.cases))
         if views:
             train, scored = (_FewerViews(**vars(cases), count=views) for cases in (train, scored))
@@ -70,8 +78,9 @@ class Exam:
         self.table: Table = {}
         self.shown = {"truth": self.cases.volumes(slice(_SHOWN))}
         split, size = {"val": "validation"}.get(settings.split, settings.split), self.data.preparation.size
-        self.notes = [f"{len(self.cases)} {split} cases of {size}³ voxels, scored with a peak of 1."]
-        if model.config.get("cases_digest") != self.data.digest:
+        count = len(self.cases)
+        self.notes = [f"{count} {split} case{'s' * (count > 1)} of {size}³ voxels, scored with a peak of 1."]
+        if not is_known:
             self.notes.append(
                 "The model was trained on other cases. The baselines use this data's training split, and if files "
                 "were renamed or moved, the model may have seen some that are scored."
@@ -98,7 +107,8 @@ class Exam:
 
     def trials(self) -> Iterator[tuple[str, Tensor]]:
         """Spoilt views, each with a suffix for its rows: another case's and, if asked for, the robustness changes."""
-        yield ", shuffled views", self.views.roll(1, 0)
+        if len(self.views) > 1:
+            yield ", shuffled views", self.views.roll(1, 0)
         for name, change in PERTURBATIONS.items() if self.settings.robustness else ():
             yield f", {name}", change(self.views)
 

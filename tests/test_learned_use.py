@@ -1,0 +1,89 @@
+"""What every learned method shares, and what other verbs make of its models and runs."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import xct
+from xct import XctError
+from xct.cli import app
+from xct.datasets.cube import upright
+
+BAGS = "phantom:bags"
+STORED = {  # from a file's axes to LPS
+    "RAS": np.diag([-1.0, -1, 1, 1]),
+    "LAI": np.diag([1.0, -1, -1, 1]),
+    "PRS": np.array([[0, -1.0, 0, 0], [1, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]]),
+}
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("learned") / "model"
+    small = {"data.cases": 4, "gan.steps": 4}
+    return str(xct.train("x2ct-gan", BAGS, output=folder, recipe="smoke", **small).folder)
+
+
+@pytest.fixture
+def pictures(tmp_path):
+    paths = [tmp_path / "frontal.png", tmp_path / "lateral.png"]
+    for width, path in enumerate(paths, 3):
+        Image.fromarray(np.pad(np.full((8, 2 * width), 200, np.uint8), 4)).save(path)
+    return paths
+
+
+def lopsided(axes):
+    """Two blocks that no swap or reversal of the axes leaves in place."""
+    values = np.zeros((16, 14, 12), np.float32)
+    values[2:8, 2:6, 2:7], values[9:12, 3:11, 6:9] = 0.03, 0.01
+    return xct.Volume(values, xct.Grid(values.shape, 10.0), STORED[axes])
+
+
+@pytest.mark.parametrize("axes", STORED)
+def test_a_model_sees_a_scan_upright_however_its_volume_was_stored(model, axes):
+    stored, straight = (
+        xct.recon("x2ct-gan", xct.simulate(volume, views=4, beam="parallel", photons=0), model=model).volume
+        for volume in (lopsided(axes), upright(lopsided(axes)))
+    )
+    assert stored.grid == lopsided(axes).grid
+    np.testing.assert_allclose(upright(stored).values, straight.values, rtol=0, atol=0.02 * straight.values.max())
+
+
+@pytest.mark.parametrize("axes", STORED)
+def test_gaussians_start_from_a_learned_run_the_right_way_round(model, axes, tmp_path):
+    volume = lopsided(axes)
+    first = xct.recon("x2ct-gan", volume, model=model)
+    replace(first, volume=replace(first.volume, values=upright(volume).values)).save(tmp_path)
+    second = xct.recon("r2gs", volume, views=2, steps=1, count=2000, refine=False, start_from=str(tmp_path))
+    assert np.corrcoef(second.volume.values.ravel(), volume.values.ravel())[0, 1] > 0.8
+    assert any("generated" in note for note in second.record["notes"])
+
+
+def test_a_model_is_not_scored_on_other_data_by_default(model):
+    with pytest.raises(XctError, match="Name its data"):
+        xct.eval(model, save=True)
+
+
+def test_one_case_has_no_other_to_swap_views_with(model):
+    result = xct.eval(model, BAGS)
+    assert result["notes"][0].startswith("1 test case of")
+    assert not any("shuffled" in row for row in result["table"])
+
+
+def test_a_model_is_told_from_a_run(model):
+    facts = xct.info(model)
+    assert (facts["kind"], facts["finished"], facts["input"]) == ("model", True, BAGS)
+    assert facts["preparation"]["size"] == 16
+    with pytest.raises(XctError, match="not a model's"):
+        xct.recon("r2gs", size=16, views=2, start_from=model)
+
+
+def test_mistakes_with_radiographs_are_named(model, pictures):
+    with pytest.raises(XctError, match="given twice"):
+        xct.recon("x2ct-gan", [pictures[0]] * 2, model=model)
+    with pytest.raises(XctError, match="use a learned method"):
+        xct.recon("tv", pictures[0])
+    with pytest.raises(XctError, match="--model needs its method"):
+        app(["recon", *map(str, pictures), "--model", model])
