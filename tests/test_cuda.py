@@ -1,6 +1,7 @@
 """What is particular to CUDA. The kernels' results are tested beside the CPU's, through the `device` fixture."""
 
 import ctypes
+import json
 import mmap
 import re
 import sys
@@ -11,7 +12,7 @@ import torch
 from torch.testing import assert_close
 
 import xct
-from xct import Geometry, Grid, XctError, devices
+from xct import Geometry, Grid, XctError, devices, registry
 from xct.ops import kernels
 from xct.ops.cuda import compiler, driver
 from xct.ops.cuda.launchers import Core
@@ -235,3 +236,24 @@ def test_indices_reach_past_32_bits(gpu, vast):
     assert float(seen) == pytest.approx(float(profile.sum()), rel=1e-3)
     assert float(projector.adjoint(seen, add_to=volume)[-1, -1, -1]) == pytest.approx(2 + float(seen))
     assert float(smear(volume, seen, grid, geometry)[-1, -1, -1]) == pytest.approx(2 + 2 * float(seen))
+
+
+@pytest.mark.parametrize(("method", "recipe"), [("naf", "paper"), ("sax-nerf", None), ("intratomo", None)])
+def test_neural_fields_keep_to_one_device(gpu, method, recipe):
+    scan, brief = (
+        xct.simulate(size=8, views=3),
+        {"recipe": recipe, "steps": 2, "rays": 8, "samples": 8, "table_bits": 8},
+    )
+    on_gpu, on_cpu = (xct.recon(method, scan, device=name, **brief) for name in ("auto", "cpu"))
+    assert on_gpu.record["device"] == "cuda:0"
+    np.testing.assert_allclose(on_gpu.volume.values, on_cpu.volume.values, rtol=0.02)
+
+
+@pytest.mark.parametrize("method", ["vq-diffusion", "x2ct-gan"])
+def test_learned_methods_keep_to_one_device(gpu, method, tmp_path):
+    stages = registry.find(method)[1].training.stages
+    xct.train(method, "phantom:bags", recipe="smoke", output=tmp_path, **{stage: {"steps": 2} for stage in stages})
+    assert json.loads((tmp_path / "run.json").read_text())["device"] == "cuda:0"
+    run = xct.recon(method, "phantom", size=26, model=str(tmp_path))
+    assert (run.record["device"], run.record["generated"]) == ("cuda:0", True)
+    assert "mean volume" in xct.eval(tmp_path, "phantom:bags", cases=2)["table"]

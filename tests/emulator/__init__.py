@@ -152,14 +152,22 @@ def emulated(driver):
 
         return wrapped
 
-    def to(tensor, target):
-        if isinstance(target, torch.Tensor):
-            return gpu.moved(base.to(tensor, target.dtype), target.device)
-        return base.to(tensor, target) if isinstance(target, torch.dtype) else gpu.moved(tensor, target)
+    def to(tensor, *args, copy=False, **kwargs):
+        if args and isinstance(args[0], torch.Tensor):
+            args = args[0].device, args[0].dtype
+        device, dtype, _, layout = torch._C._nn._parse_to(*args, **kwargs)
+        tensor = base.to(tensor, dtype or tensor.dtype, copy=copy, memory_format=layout or torch.preserve_format)
+        return gpu.moved(tensor, device) if device else tensor
 
-    def numpy(tensor):
-        assert not on_gpu(tensor), "a CUDA tensor was read as an array"
-        return base.numpy(tensor)
+    def as_tensor(values, dtype=None, device=None, make=torch.as_tensor):
+        return to(make(values, dtype=dtype), device=device)
+
+    def one_hot(codes, count, make=torch.nn.functional.one_hot):  # it makes its zeros in C++, out of sight
+        return make(codes.cpu(), count).to(codes.device)
+
+    def numpy(tensor, force=False):
+        assert force or not on_gpu(tensor), "a CUDA tensor was read as an array"
+        return base.numpy(tensor, force=force)
 
     methods = {
         "device": property(lambda tensor: GPU if on_gpu(tensor) else torch.device("cpu")),
@@ -183,6 +191,10 @@ def emulated(driver):
         "current_stream": lambda device: SimpleNamespace(cuda_stream=gpu.stream),
         "Stream": lambda device: 7,
         "stream": gpu.on_stream,
+        "default_generators": (torch.Generator(),),
+        "get_rng_state": lambda device: None,
+        "set_rng_state": lambda state, device: None,
+        "is_bf16_supported": lambda **_: False,
         "CUDAGraph": gpu.graph,
     }
     with pytest.MonkeyPatch.context() as patch, gpu:
@@ -191,6 +203,20 @@ def emulated(driver):
             patch.setattr(torch.Tensor, name, value)
         for name, value in functions.items():
             patch.setattr(torch.cuda, name, value)
-        for name in ("zeros", "empty", "ones", "tensor", "arange"):
+        for name in (
+            "zeros",
+            "empty",
+            "ones",
+            "full",
+            "eye",
+            "rand",
+            "randn",
+            "randint",
+            "randperm",
+            "tensor",
+            "arange",
+        ):
             patch.setattr(torch, name, factory(getattr(torch, name)))
+        patch.setattr(torch, "as_tensor", as_tensor)
+        patch.setattr(torch.nn.functional, "one_hot", one_hot)
         yield gpu
