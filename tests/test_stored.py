@@ -1,5 +1,7 @@
 """Files in `stored` were written by the release that brought in their format. They are never written again."""
 
+import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -32,3 +34,18 @@ def test_a_prepared_scan_of_format_1_opens_whole():
     for ours, theirs in ((prepared, source), (prepared.unused, source.unused)):
         assert np.array_equal(ours.projections, theirs.projections)
         np.testing.assert_allclose(ours.geometry.cameras(), theirs.geometry.cameras())
+
+
+@pytest.mark.parametrize(("method", "spread"), [("vq-diffusion", 0.0117334), ("x2ct-gan", 0.0095289)])
+def test_a_model_of_format_1_gives_its_volume(method, spread):
+    model, volume = str(STORED / f"{method}-1"), STORED / "simulated-1/vol_gt.npy"
+    run = xct.recon(method, volume, model=model, photons=0, device="cpu")
+    assert float(run.stages.get("generated", run.volume.values).std()) == pytest.approx(spread, rel=0.01)
+
+
+@pytest.mark.parametrize(("method", "stage"), [("vq-diffusion", "transformer"), ("x2ct-gan", "gan")])
+def test_a_checkpoint_of_format_1_resumes(tmp_path, method, stage):
+    folder = shutil.copytree(STORED / f"{method}-1", tmp_path / "model")
+    xct.train(method, "phantom:bags", output=folder, **{stage: {"steps": 6}})
+    history = json.loads((folder / "run.json").read_text())["stages"][stage]["history"]
+    assert [entry["step"] for entry in history] == [4, 6]
