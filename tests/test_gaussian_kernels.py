@@ -195,3 +195,25 @@ def test_variation_gradient_matches_autograd(device, shape):
     patch = torch.randint(3, shape, generator=torch.Generator().manual_seed(0)).float().requires_grad_()
     (0.3 * torch.cat([patch.diff(1, axis).flatten() for axis in range(3)]).abs().mean()).backward()
     assert_close(on(device, variation_gradient)(patch.detach(), 0.3), patch.grad)
+
+
+def test_an_endless_cutoff_draws_everything_and_senseless_options_are_refused(setup_of):
+    grid, geometry = setup_of("cone")
+    for function, where in ((rasterize, geometry), (voxelize, grid)):
+        expected = function(*cloud(), where, cutoff=8)
+        assert_close(function(*cloud(), where, cutoff=np.inf), expected, rtol=0, atol=1e-4 * float(expected.max()))
+        with pytest.raises(XctError, match="cutoff"):
+            function(*cloud(), where, cutoff=np.nan)
+    with pytest.raises(XctError, match="blur"):
+        rasterize(*cloud(), geometry, blur=-1)
+
+
+def test_operators_take_arrays_and_half_precision(setup_of):
+    grid, geometry = setup_of("cone")
+    halves = [part.bfloat16().requires_grad_() for part in cloud()]
+    arrays = [part.detach().float().numpy() for part in halves]
+    images = rasterize(*halves, geometry)
+    assert torch.equal(images, rasterize(*arrays, geometry))
+    assert all(each.any() for each in torch.autograd.grad(images.sum(), halves))
+    volume = voxelize(*arrays, grid)
+    assert torch.equal(project(volume.numpy()[::-1], grid, geometry), project(volume.flip(0), grid, geometry))

@@ -105,6 +105,12 @@ def runs_compiled(tensor: Tensor) -> bool:
     return tensor.dtype == torch.float32 and (tensor.device.type == "cpu" or (tensor.is_cuda and not torch.version.hip))
 
 
+def as_floats(values: Tensor | np.ndarray) -> Tensor:
+    """A user's tensor or array in a precision that the operators take: float64 if it is that, and else float32."""
+    tensor = values if isinstance(values, Tensor) else torch.from_numpy(np.require(values, requirements=["C", "W"]))
+    return tensor if tensor.dtype == torch.float64 else tensor.float()
+
+
 def expect_shape(tensor: Tensor, shape: Sequence[int], name: str) -> None:
     if tuple(tensor.shape) != tuple(shape):
         raise XctError(f"The shape of {name} is {tuple(tensor.shape)}. It must be {tuple(shape)}.")

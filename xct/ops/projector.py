@@ -105,10 +105,8 @@ def project(volume: Tensor, grid: Grid, geometry: Geometry) -> Tensor:
     Returns:
         Line integrals [view, row, col]. Differentiable in `volume`.
     """
-    volume = torch.as_tensor(volume)
+    volume = kernels.as_floats(volume)
     kernels.expect_shape(volume, grid.shape, "the volume")
-    if not volume.is_floating_point():
-        volume = volume.float()
     if not kernels.runs_compiled(volume):
         return reference.project(volume, grid, geometry)
     projector = Projector(grid, geometry)
@@ -117,10 +115,8 @@ def project(volume: Tensor, grid: Grid, geometry: Geometry) -> Tensor:
 
 def backproject(images: Tensor, grid: Grid, geometry: Geometry) -> Tensor:
     """The exact adjoint of `project`: [view, row, col] to [x, y, z]. Differentiable in `images`."""
-    images = torch.as_tensor(images)
+    images = kernels.as_floats(images)
     kernels.expect_shape(images, geometry.shape, "the projections")
-    if not images.is_floating_point():
-        images = images.float()
     if not kernels.runs_compiled(images):
         _, transpose = torch.func.vjp(lambda v: reference.project(v, grid, geometry), images.new_zeros(grid.shape))[:2]
         return transpose(images)[0]

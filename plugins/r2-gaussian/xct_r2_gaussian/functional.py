@@ -3,6 +3,7 @@
 The field is the sum of `densities * exp(-|S⁻¹ Rᵀ (x - means)|² / 2)`, with S from `scales` and R from `quats`.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -12,15 +13,23 @@ from torch.autograd.function import once_differentiable
 from xct import devices
 from xct.errors import XctError
 from xct.geometry import Geometry, norm
-from xct.ops.kernels import expect_shape, runs_compiled
+from xct.ops.kernels import as_floats, expect_shape, runs_compiled
 from xct.volume import Grid
 from xct_r2_gaussian import reference
 from xct_r2_gaussian.kernels import CUTOFF, Rasterizer, Voxelizer
 
 _THINNEST, _WIDEST = 1e-6, 1e7  # standard deviations, in pixels or voxels
+_FURTHEST = 20.0  # standard deviations, beyond which a Gaussian is 0 in float32
+
+
+def _reach(cutoff: float) -> float:
+    if not cutoff > 0:
+        raise XctError(f"The cutoff is {cutoff}. Give a positive number of standard deviations.")
+    return min(cutoff, _FURTHEST)
 
 
 def _table(means: Tensor, scales: Tensor, quats: Tensor, densities: Tensor, step: float) -> Tensor:
+    means, scales, quats, densities = map(as_floats, (means, scales, quats, densities))
     count = len(means)
     for name, tensor, shape in (
         ("means", means, [3]),
@@ -100,11 +109,13 @@ def rasterize(
         blur: Variance of the detector's response, in pixels².
         rectified: If False, densities are drawn with no length of path, as in visible-light splatting.
     """
+    if not 0 <= blur < math.inf:
+        raise XctError(f"The blur is {blur}. Give a variance of 0 or more.")
     table = _table(means, scales, quats, densities, float(norm(geometry.u).min()))
     if not runs_compiled(table):
         return reference.rasterize(table, geometry, blur, rectified)
     with devices.using(table.device):
-        return _Rasterize.apply(table, Rasterizer(geometry, cutoff, blur, rectified))
+        return _Rasterize.apply(table, Rasterizer(geometry, _reach(cutoff), blur, rectified))
 
 
 def voxelize(
@@ -115,4 +126,4 @@ def voxelize(
     if not runs_compiled(table):
         return reference.voxelize(table, grid)
     with devices.using(table.device):
-        return _Voxelize.apply(table, Voxelizer.of(grid, cutoff))
+        return _Voxelize.apply(table, Voxelizer.of(grid, _reach(cutoff)))
