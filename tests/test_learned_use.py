@@ -1,6 +1,7 @@
 """What every learned method shares, and what other verbs make of its models and runs."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from PIL import Image
 
 import xct
 from xct import XctError
+from xct import model as models
 from xct.cli import app
 from xct.datasets.cube import upright
 
@@ -87,3 +89,25 @@ def test_mistakes_with_radiographs_are_named(model, pictures):
         xct.recon("tv", pictures[0])
     with pytest.raises(XctError, match="--model needs its method"):
         app(["recon", *map(str, pictures), "--model", model])
+
+
+def test_what_train_returns_and_a_path_name_a_model(model):
+    trained = models.read(Path(model))
+    by_text, *others = (xct.recon("x2ct-gan", BAGS, size=16, model=name) for name in (model, Path(model), trained))
+    assert all(np.array_equal(run.volume.values, by_text.volume.values) for run in others)
+    assert all(run.recipe == by_text.recipe for run in others)
+    assert "x2ct-gan" in xct.eval(trained, BAGS)["table"]
+
+
+def test_a_tilde_in_an_output_is_the_home_folder(model, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    xct.simulate(size=12, views=2, output="~/scan")
+    xct.recon("fdk", "~/scan", output="~/run")
+    xct.render("~/run", angles=[0], output="~/views")
+    xct.eval(model, BAGS, output="~/scores")
+    assert {path.name for path in (tmp_path / "home").iterdir()} >= {"scan", "run", "views", "scores"}
+    assert not (tmp_path / "~").exists()
+    assert xct.eval("~/run", "~/run")["psnr"] == 200
+    with pytest.raises(XctError, match="already holds"):
+        xct.recon("fdk", "~/scan", output="~/run")

@@ -57,6 +57,10 @@ class Model(BaseModel):
     weights: list[Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*\.safetensors$")]] = []
     folder: Path = Field(Path(), exclude=True)
 
+    def __fspath__(self) -> str:
+        """What `xct.train` returns serves wherever a model's folder does."""
+        return str(self.folder)
+
     @property
     def files(self) -> list[str]:
         """The names of all that may be shared."""

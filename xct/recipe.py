@@ -1,5 +1,6 @@
 """Recipes: TOML files that hold the settings of a run."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib.resources import files
@@ -63,6 +64,7 @@ def dumps(method: str, scan: ScanSettings, settings: Settings) -> str:
 def validate(model: type[S], *layers: Mapping[str, Any]) -> S:
     """Build settings from layers of values. Later layers win, and None leaves a value alone."""
     values = {key: value for layer in layers for key, value in layer.items() if value is not None}
+    values |= {key: os.fspath(value) for key, value in values.items() if isinstance(value, os.PathLike)}
     try:
         return model(**values)
     except ValidationError as error:

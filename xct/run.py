@@ -96,7 +96,7 @@ class Run:
             )
 
     def save(self, folder: str | Path, overwrite: bool = False) -> None:
-        folder = Path(folder)
+        folder = Path(folder).expanduser()
         check_free(folder, overwrite)
         earlier, label = _files_of(folder), GENERATED if self.record.get("generated") else ""
         with staged(folder, last=RECORD) as stage:
@@ -142,7 +142,7 @@ def read_record(folder: Path) -> dict[str, Any]:
 
 def files_in(folder: Path) -> list[Path]:
     """The files in a folder that saving a run there could replace."""
-    return [path for pattern in _PATTERNS for path in folder.glob(pattern)]
+    return [path for pattern in _PATTERNS for path in folder.expanduser().glob(pattern)]
 
 
 def _files_of(folder: Path) -> list[Path]:
@@ -156,7 +156,7 @@ def _files_of(folder: Path) -> list[Path]:
 
 def check_free(folder: Path, overwrite: bool, needed: float = 0) -> None:
     """Raise unless a run can be saved there without unasked loss."""
-    check_writable(folder, needed)
+    check_writable(folder.expanduser(), needed)
     if not overwrite and (present := files_in(folder)):
         raise XctError(f"{folder} already holds {present[0].name}. Choose another folder with -o, or pass --overwrite.")
 

@@ -60,7 +60,7 @@ def assess(
         raise XctError(f"{method} has no scores for a model. Reconstruct a volume with it, and score that.")
     resolved = models.resolve_settings(spec.eval_settings, settings)
     if output is not None:
-        check_writable(output := Path(output), 0)
+        check_writable(output := Path(output).expanduser(), 0)
         if not overwrite and (present := [file for file in _FILES if (output / file).exists()]):
             raise XctError(f"{output} already holds {present[0]}. Choose another folder with -o, or pass --overwrite.")
 

@@ -11,6 +11,7 @@ from xct.api import inputs
 from xct.api.assess import assess, names_model
 from xct.errors import XctError
 from xct.hounsfield import attenuation
+from xct.model import Model
 from xct.scan import Scan
 from xct.volume import Volume
 
@@ -24,7 +25,7 @@ def _volume(source: inputs.Source, size: int | None = None) -> Volume:
 
 
 def eval(
-    volume: inputs.Source, reference: inputs.Source = None, *, peak: float | None = None, **options: Any
+    volume: inputs.Source | Model, reference: inputs.Source = None, *, peak: float | None = None, **options: Any
 ) -> dict[str, Any]:
     """PSNR and SSIM of a volume or run folder, and the peak that they are relative to; or a model's table of scores.
 
@@ -34,6 +35,7 @@ def eval(
         peak: Full scale. The default is the reference's maximum, or 1 for the R² benchmark's volumes.
         options: For a model: `output`, `overwrite`, `save`, `device`, `progress` and the method's own settings.
     """
+    volume = volume.folder if isinstance(volume, Model) else volume
     if names_model(volume):
         options["peak"] = peak
         return assess(str(volume), reference, **options)

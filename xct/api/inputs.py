@@ -9,6 +9,7 @@ import torch
 
 from xct import memory, simulation
 from xct.correct.align import aligned, framed
+from xct.datasets import generators
 from xct.errors import XctError
 from xct.hounsfield import WATER, attenuation
 from xct.io import formats, loading
@@ -38,7 +39,8 @@ def find(source: Source, settings: ScanSettings, expects_volume: bool = False) -
         return source, settings
     kind, _, name = label(source).partition(":")
     if kind == "phantom" and not (source and Path(source).exists()):
-        return phantom(name or "head", settings.size or 256), settings
+        make = generators.unseen if name in generators.GENERATORS else phantom
+        return make(name or "head", settings.size or 256), settings
     found, reading = formats.find(Path(label(source)).expanduser(), settings, expects_volume)
     return found, settings.model_copy(
         update={name: getattr(reading, name) for name in reading.given() | settings.given()}

@@ -169,7 +169,7 @@ def render(
         raise XctError(f"Cannot look from {elevation:g}° up. Give -90 to 90, with a cone or parallel beam.")
     if size is not None and not 1 < size <= _MOST_PIXELS:
         raise XctError(f"Cannot draw {size} pixels a side. Give a --size from 2 to {_MOST_PIXELS}.")
-    if folder := None if output is None else Path(output):
+    if folder := None if output is None else Path(output).expanduser():
         check_writable(folder, 0)
         spare_input(source, _files_in(folder))
         if not overwrite and (present := _files_in(folder)):

@@ -32,9 +32,9 @@ def simulate(
     if beam not in get_args(Beam):
         raise XctError(f"Cannot simulate a {beam} beam. Choose cone or parallel.")
     if output is not None:
-        check_writable(Path(output), 0)
-        spare_input(source, [Path(output) / "vol_gt.npy"])
-        if not overwrite and any((Path(output) / name).exists() for name in (r2.INDEX, "vol_gt.npy", "proj_train")):
+        check_writable(output := Path(output).expanduser(), 0)
+        spare_input(source, [output / "vol_gt.npy"])
+        if not overwrite and any((output / name).exists() for name in (r2.INDEX, "vol_gt.npy", "proj_train")):
             raise XctError(f"{output} already holds a scan. Choose another folder with -o, or pass --overwrite.")
     volume = inputs.load(source, chosen.size)
     if isinstance(volume, Scan):

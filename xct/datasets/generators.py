@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 
+from xct import memory
 from xct.datasets import bags, torsos
 from xct.datasets.splits import Case, Entry
 from xct.errors import XctError
@@ -18,6 +19,12 @@ def generate(name: str, size: int, index: int = 0, seed: int = 0) -> Volume:
     kind, canvas = GENERATORS[name], Canvas(size)
     kind.draw(canvas, np.random.default_rng([seed, index]))
     return Volume(canvas.values.numpy(), Grid(size, kind.SIDE / size), peak=kind.FULL_SCALE)
+
+
+def unseen(name: str, size: int) -> Volume:
+    """A phantom to try a model on. Its number lies beyond any training set's."""
+    memory.require(6 * size**3, f"A phantom of {size}³ voxels", "Choose a smaller --size.")
+    return generate(name, size, index=2**40)
 
 
 def entries(name: str, size: int, count: int, seed: int) -> list[Entry]:
