@@ -111,3 +111,8 @@ def test_a_tilde_in_an_output_is_the_home_folder(model, tmp_path, monkeypatch):
     assert xct.eval("~/run", "~/run")["psnr"] == 200
     with pytest.raises(XctError, match="already holds"):
         xct.recon("fdk", "~/scan", output="~/run")
+
+
+def test_a_dicom_radiograph_is_not_taken_for_a_broken_series(shared):
+    with pytest.raises(XctError, match="use a learned method"):
+        xct.info(shared / "data/collections/radiographs/nih_00000001_000_monochrome1.dcm")

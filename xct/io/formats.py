@@ -23,6 +23,7 @@ from xct.io import (
     npz,
     nxtomo,
     r2,
+    radiograph,
     rtk,
     stated,
     tiffs,
@@ -160,7 +161,11 @@ def find(path: Path, settings: ReadSettings, expects_volume: bool = False) -> tu
         found = volumes.read(path / "volume.nrrd")
     elif not (path.is_dir() and dicom.holds(path)) and (settings.projections or folder.holds(path)):
         found = _tiff(path, settings, expects_volume)
-    elif path.suffix.lower() in (".png", ".jpg", ".jpeg"):
+    elif (
+        path.suffix.lower() in (".png", ".jpg", ".jpeg", ".dcm")
+        and radiograph.is_picture(path)
+        and not dicom.holds(path)
+    ):
         raise XctError(
             f"{path} is a picture, with no geometry. For a scan, give a folder of TIFFs. For one or two radiographs, "
             "use a learned method, as in `xct recon vq-diffusion frontal.png lateral.png --model MODEL`."
