@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 from dataclasses import replace
@@ -15,6 +16,7 @@ from xct.ops import kernels
 if "PYTEST_XDIST_WORKER" in os.environ:  # workers share the cores, and threads that wait for one another spin
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs with it ignored
 
 SHARED = Path(__file__).parents[2] / "shared"
 

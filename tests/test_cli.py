@@ -46,7 +46,15 @@ def test_results_are_never_overwritten_unasked(tmp_path):
         xct.recon("fdk", **small)
     assert (tmp_path / "volume.nrrd").read_bytes() == before
     xct.recon("fdk", overwrite=True, **small)
-    assert sorted(os.listdir(tmp_path)) == ["preview.png", "recipe.toml", "run.json", "volume-mine.nrrd", "volume.nrrd"]
+    assert sorted(os.listdir(tmp_path)) == [
+        "geometry.safetensors",
+        "preview.png",
+        "recipe.toml",
+        "report.html",
+        "run.json",
+        "volume-mine.nrrd",
+        "volume.nrrd",
+    ]
 
 
 def test_two_runs_that_chose_one_folder_are_both_kept(tmp_path):
@@ -63,7 +71,7 @@ def test_two_runs_that_chose_one_folder_are_both_kept(tmp_path):
     [
         (["r2gs", "gone.npz"], "does not exist"),
         (["r2g"], "neither a path nor a method"),
-        (["r2g", "phantom"], "no method 'r2g'"),
+        (["r2g", "phantom"], "r2g is neither a path nor a method"),
         (["fdk", "--views", "0"], "views = 0"),
         (["sart", "--set", "sweep=2"], "sweeps"),
         (["sart", "--recipe", "paper"], "no recipe"),
@@ -151,3 +159,8 @@ def test_outside_plugin_gets_flags_and_a_broken_one_disables_only_itself(cli, tm
 def test_a_recipe_brings_its_methods_options(cli):
     record = json.loads(cli("recon", "--recipe", "paper", *SMALL, "--steps", 5, "--json").stdout)
     assert (record["method"], record["details"]["steps"]) == ("r2-gaussian", 5)
+
+
+def test_a_recipe_that_several_methods_have_needs_its_method():
+    with pytest.raises(xct.XctError, match="Several methods"):
+        xct.recon(recipe="published")

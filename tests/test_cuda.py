@@ -238,7 +238,7 @@ def test_indices_reach_past_32_bits(gpu, vast):
     assert float(smear(volume, seen, grid, geometry)[-1, -1, -1]) == pytest.approx(2 + 2 * float(seen))
 
 
-@pytest.mark.parametrize(("method", "recipe"), [("naf", "paper"), ("sax-nerf", None), ("intratomo", None)])
+@pytest.mark.parametrize(("method", "recipe"), [("naf", "published"), ("sax-nerf", None), ("intratomo", None)])
 def test_neural_fields_keep_to_one_device(gpu, method, recipe):
     scan, brief = (
         xct.simulate(size=8, views=3),

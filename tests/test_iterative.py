@@ -174,7 +174,7 @@ def test_gaussians_can_start_from_an_earlier_run(tmp_path):
 
 def test_stronger_smoothing_leaves_a_flat_disc_flatter():
     geometry = Geometry.fan(
-        np.radians(np.arange(0, 90, 2)), source_to_axis=400, source_to_detector=500, cols=160, pixel=1
+        np.radians(np.arange(0, 360, 8)), source_to_axis=400, source_to_detector=500, cols=160, pixel=1
     )
     miss = np.linalg.norm(np.cross(*geometry.rays()), axis=-1)
     images = 0.04 * np.sqrt(np.maximum(50**2 - miss**2, 0)) + np.random.default_rng(0).normal(0, 0.01, miss.shape)

@@ -116,3 +116,12 @@ def test_a_tilde_in_an_output_is_the_home_folder(model, tmp_path, monkeypatch):
 def test_a_dicom_radiograph_is_not_taken_for_a_broken_series(shared):
     with pytest.raises(XctError, match="use a learned method"):
         xct.info(shared / "data/collections/radiographs/nih_00000001_000_monochrome1.dcm")
+
+
+def test_what_is_generated_stays_labelled_and_takes_no_scan_settings(tmp_path):
+    stored = Path(__file__).parent / "stored"
+    scan, model = xct.simulate(size=8, views=2, arc=180), stored / "x2ct-gan-1"
+    xct.recon("x2ct-gan", scan, model=model, output=tmp_path / "first")
+    assert xct.recon("r2gs", scan, start_from=tmp_path / "first", steps=2).record["generated"]
+    with pytest.raises(xct.XctError, match="--size"):
+        xct.recon("x2ct-gan", [stored / "run-1/preview.png"], model=model, size=24)

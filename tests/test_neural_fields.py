@@ -60,7 +60,7 @@ def test_a_field_finds_the_balls(balls, method):
 def test_published_recipes_take_steps_on_an_odd_fan_grid(method):
     geometry = Geometry.fan(np.arange(5.0), source_to_axis=50, source_to_detector=80, cols=11, pixel=1)
     scan = xct.Scan(xct.project(torch.ones(7, 5, 1), grid := xct.Grid((7, 5, 1), 0.6), geometry), geometry, grid)
-    run = xct.recon(method, scan, recipe="paper", steps=8, rays=8, samples=5, table_bits=10)
+    run = xct.recon(method, scan, recipe="published", steps=8, rays=8, samples=5, table_bits=10)
     assert run.volume.values.shape == (7, 5, 1)
     assert run.record["details"]["steps"] == 8
     assert run.volume.values.min() > 0

@@ -76,6 +76,8 @@ def find_recipe(recipe: str | Path | None, method: str | None) -> recipes.Recipe
         return recipes.Recipe()
     specs = [find(method)[1]] if method else [found.spec for found in methods() if found.spec]
     named = {name: path for spec in specs for name, path in recipes.named_recipes(spec).items()}
+    if sum(str(recipe) in recipes.named_recipes(spec) for spec in specs) > 1:
+        raise XctError(f"Several methods have a recipe {str(recipe)!r}. Name the method too: `xct recon METHOD`.")
     path = named.get(str(recipe), Path(recipe))
     if not path.exists():
         raise XctError(f"There is no recipe {str(recipe)!r}. Give {' or '.join([*named, 'the path of a TOML file'])}.")

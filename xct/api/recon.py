@@ -97,7 +97,7 @@ def _reconstruct(
         record = {
             "method": name,
             "input": label,
-            **({"generated": True} if spec.from_pictures else {}),
+            **({"generated": True} if spec.from_pictures or result.details.get("generated_start") else {}),
             "views": len(scan.geometry),
             "grid": asdict(scan.grid),
             "notes": [*scan.notes, *result.notes],
@@ -164,6 +164,7 @@ def recon(
 
     check_output()
     if request.spec.from_pictures and generate.are_pictures(source):
+        generate.refuse_scan_settings(request.scan_settings)
         paths = [Path(path) for path in given]
         finished = generate.generate(request.name, request.spec, paths, request.settings, progress, place)
     else:

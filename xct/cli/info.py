@@ -15,7 +15,7 @@ def command() -> None:
 class Command(ScanCommand):
     @staticmethod
     def job(
-        path: Annotated[str | None, Argument(help="A scan, a volume or a run folder.")] = None,
+        path: Annotated[str | None, Argument(help="A scan, a volume, a run or a model.")] = None,
         as_json: options.Json = False,
         **flags: Any,
     ) -> None:

@@ -52,15 +52,17 @@ class TvSolver:
         noise = noise_level(self._full.scan.projections) * self._full.noise_gain * self._step / self._full.sampling
         self.strength = math.hypot(noise / 0.0035, 0.4) * settings.smoothing
         self._weight, self._edge = 0.005 * self.strength, max(0.012 * self.strength**0.4, 0.005 * self.strength)
-        # The duals of a strong prior move slowly. Left to lag behind the momentum, they make the volume ripple.
-        self._rounds = 1 if self.strength < 3 else min(math.ceil(self.strength / 1.5), 6)
-        self._momentum = float(np.clip(1 - (1 - _MOMENTUM) * (self.strength / 8) ** 3, 0.6, _MOMENTUM))
 
         # More views need fewer iterations. A missing wedge fills slowly, and coarse grids fill it cheaply.
         views, usual = len(scan.geometry), _ITERATIONS[settings.quality]
         fewer, wedge = np.clip(views / 25, 1, 9) ** -0.5, np.pi * views_per_radian(scan) / views
         self._coarse_iterations = math.ceil(max(0.7 * usual * fewer, 30) * min(wedge**2, 3))
         self._iterations = settings.iterations or math.ceil(max(usual * fewer, 15))
+
+        # The duals of a strong prior move slowly. Left to lag behind the momentum, they make the volume ripple.
+        # But in a missing wedge, a prior that is solved exactly draws edges of its own.
+        self._rounds = 1 if self.strength < 3 or wedge > 1.2 else min(math.ceil(self.strength / 1.5), 6)
+        self._momentum = float(np.clip(1 - (1 - _MOMENTUM) * (self.strength / 8) ** 3, 0.6, _MOMENTUM))
 
     def _misfit(self, size: int) -> Misfit:
         return self._full if size == self._size else Misfit(self._full.scan, self._full.scan.grid.resized(size))
