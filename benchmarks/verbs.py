@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import xct
@@ -14,6 +15,11 @@ import xct
 XCT = [sys.executable, "-m", "xct"]
 BARE = [sys.executable, "-c", "import typer; typer.run(lambda name='': None)", "--help"]
 SIZES = {"small": 48, "large": 224}
+GROWTH = {
+    "recon tv --quality draft --size 96 --views N": ("views", 20, 200),
+    "recon tv --quality draft --size N": ("voxels", 104, 224),
+    "train x2ct-gan phantom:bags --recipe smoke --set data.cases=N": ("cases", 500, 5000),
+}
 
 
 def seconds(job: Callable[[], object], repeats: int = 1) -> float:
@@ -27,6 +33,15 @@ def seconds(job: Callable[[], object], repeats: int = 1) -> float:
 
 def command(*words: object) -> Callable[[], object]:
     return partial(subprocess.run, [str(word) for word in words], check=True, capture_output=True)
+
+
+def cost(words: str) -> tuple[str, str]:
+    """The seconds and peak gigabytes of a whole command."""
+    with tempfile.TemporaryDirectory() as folder:
+        start, quiet = time.perf_counter(), {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        measured = ["/usr/bin/time", "-f%M", f"-o{folder}/kb", *XCT, *words.split(), "-o", f"{folder}/out"]
+        subprocess.run(measured, check=True, **quiet)
+        return f"{time.perf_counter() - start:.1f}", f"{int(Path(folder, 'kb').read_text()) / 1e6:.2f}"
 
 
 def jobs(size: int) -> dict[str, tuple[str, list[str], dict[str, Any]]]:
@@ -63,6 +78,10 @@ def main() -> None:
     print("| --- " * 5 + "|")
     for name, row in cells.items():
         print(f"| `{name}` |", *(f"{cell} |" for cell in [*row, "", ""][:4]))
+    print("\n| Job | Seconds | GB | Ten times the | Seconds | GB |", "| --- " * 6 + "|", sep="\n")
+    for job, (what, *amounts) in GROWTH.items():
+        costs = [" | ".join(cost(job.replace("N", str(amount)))) for amount in amounts]
+        print(f"| `{job}`, N = {amounts[0]} | {costs[0]} | {what} | {costs[1]} |")
 
 
 if __name__ == "__main__":

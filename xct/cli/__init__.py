@@ -1,5 +1,7 @@
 """The command line: a thin layer over `xct.api`. Each verb imports its job when it runs, so that help is quick."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -33,6 +35,10 @@ app.add_typer(hub.app, name="hub")
 
 
 def main() -> None:
+    # Torch's modules hold a great many objects that never die. Searching them for cycles, as they load and again at exit,
+    # would be a third of a short command. Young cycles are still collected as often as ever.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="xct")
     except XctError as error:

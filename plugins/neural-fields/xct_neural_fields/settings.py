@@ -9,6 +9,8 @@ from xct.method import Settings, flag
 from xct.solvers.settings import Quality
 
 _PASSES = {"draft": 2, "standard": 8, "best": 30}  # over the rays of 25 views
+# Sines have no cells to hold a detail, and learn it slowly. A step with attention costs four of NAF's.
+_EFFORT = {"naf": 1, "intratomo": 2, "sax-nerf": 0.5}
 _LEAST_STEPS = 150  # in a pass
 
 
@@ -39,8 +41,7 @@ class FieldSettings(Settings):
         side, is_grid = max(shape), method != "intratomo"
         rays = self.rays or (4096 if on_gpu else 128)
         pixels = 25 * (views / 25) ** 0.5 * math.prod(shape) / side
-        # Sines have no cells that could hold a detail by themselves, and learn it more slowly.
-        effort = (1 if is_grid else 2) * _PASSES[self.quality]
+        effort = _EFFORT[method] * _PASSES[self.quality]
         levels = self.levels or max(round(math.log2(side)) - (3 if is_grid else 1), 2)
         defaults = {
             "steps": round(effort * max((4 if on_gpu else 1) * pixels / rays, _LEAST_STEPS)),
