@@ -35,8 +35,8 @@ app.add_typer(hub.app, name="hub")
 
 
 def main() -> None:
-    # Torch's modules hold a great many objects that never die. Searching them for cycles, as they load and again at exit,
-    # would be a third of a short command. Young cycles are still collected as often as ever.
+    # Torch's modules hold a great many objects that never die. Searching them for cycles, as they load and again
+    # at exit, would be a third of a short command. Young cycles are still collected as often as ever.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
     atexit.register(gc.freeze)
     try:
