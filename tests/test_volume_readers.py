@@ -1,4 +1,6 @@
+import locale
 import shutil
+from functools import partial
 
 import nibabel
 import nrrd
@@ -92,7 +94,9 @@ def test_dicom_is_ordered_by_position_among_stray_files(tmp_path, syntax):
 
 
 @pytest.mark.parametrize("codec", ["JPEG", "JPEG2000"])
-def test_signed_dicom_that_gdcm_compressed(tmp_path, codec):
+def test_signed_dicom_that_gdcm_compressed(tmp_path, codec, request):
+    # GDCM's writer leaves the process in the C locale, in which later tests would read text as ASCII.
+    request.addfinalizer(partial(locale.setlocale, locale.LC_ALL, locale.setlocale(locale.LC_ALL)))
     writer = sitk.ImageFileWriter()
     writer.KeepOriginalImageUIDOn(), writer.SetImageIO("GDCMImageIO"), writer.UseCompressionOn()
     writer.SetCompressor(codec)
