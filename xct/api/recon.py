@@ -182,7 +182,7 @@ def recon(
         finished = _reconstruct(scan, request, label, progress, place, together, started)
     if output is not None and not (together and ranks.rank()):
         with on_interrupt(progress.stop):
-            _save(finished, Path(output), overwrite)
+            _save(finished, Path(output).expanduser(), overwrite)
     return finished
 
 
