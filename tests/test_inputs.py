@@ -92,7 +92,10 @@ def test_bad_npz_names_its_fault(npz):
             xct.recon("fdk", npz(**changes))
 
 
-@pytest.mark.parametrize("name", ["a.npz", "a.nii.gz", "a.nrrd", "a.npy", "a.txt", "meta_data.json"])
+VENDORS = ["a.h5", "a.nx", "a.mat", "a.pickle", "a.xtekct", "a.log", "a.xml", "a.tif", "a.txrm"]
+
+
+@pytest.mark.parametrize("name", ["a.npz", "a.nii.gz", "a.nrrd", "a.npy", "a.txt", "meta_data.json", *VENDORS])
 @pytest.mark.parametrize("content", [b"", b"not what it says"])
 def test_broken_files_get_one_line(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)

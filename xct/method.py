@@ -83,5 +83,9 @@ class MethodSpec:
     field: str | None = None
     training: "TrainingSpec | None" = None
 
+    def device_for(self, asked: str) -> str:
+        """The name of the device to choose when a user asks for one."""
+        return "cpu" if asked == "auto" and not self.cuda else asked
+
     def reconstruct(self, scan: "Scan", settings: Settings, progress: "Progress") -> Reconstruction:
         return resolve_name(self.run)(scan, settings, progress)

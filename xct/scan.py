@@ -85,6 +85,10 @@ class Scan:
         images = self.projections[views, rows.start : rows.stop]
         return Scan(images, geometry[views].window(rows, range(geometry.cols)), grid)
 
+    def at_most(self, count: int) -> "Scan":
+        """This scan, or `count` evenly spread views of it if it has more."""
+        return self.select(even_views(self.geometry, count)) if len(self.geometry) > count else self
+
     def thinned(self, count: int) -> "Scan":
         """Keep `count` views, evenly spread. Some of the others become `unused`."""
         kept, spare = split_views(self.geometry, count)

@@ -245,15 +245,6 @@ def test_a_pickle_runs_no_code(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-@pytest.mark.parametrize("name", ["a.h5", "a.nx", "a.mat", "a.pickle", "a.xtekct", "a.log", "a.xml", "a.tif", "a.txrm"])
-@pytest.mark.parametrize("content", [b"", b"not what it says"])
-def test_broken_files_get_one_line(tmp_path, name, content):
-    (tmp_path / name).write_bytes(content)
-    with pytest.raises(XctError, match="cannot") as error:
-        xct.info(tmp_path / name)
-    assert "\n" not in str(error.value)
-
-
 def test_brukers_slices_are_a_volume_and_not_a_scan(bench):
     slices = np.random.default_rng(0).integers(0, 255, (12, 5, 7), np.uint8)
     bench.write("rec/bone__rec{}.tif", slices)

@@ -60,7 +60,7 @@ def recon_many(
     folder, progress = Path(output).expanduser(), progress or Progress()
     names = distinct(sources, folder)
     request = resolve(method, recipe, settings)
-    place = str(ranks.join(device if request.spec.cuda or device != "auto" else "cpu"))
+    place = str(ranks.join(request.spec.device_for(device)))
     asked = ledger.request(request.name, request.scan_settings, request.settings, folder)
     ranks.agree([names, str(folder), asked["method"], asked["scan"], asked["settings"]], "their scans or settings")
     # One rank looks, and before any writes, so that all deal from the same list.

@@ -143,7 +143,7 @@ def recon(
     """
     started, progress = time.perf_counter(), progress or Progress()
     request = resolve(method, recipe, settings)
-    device = device if request.spec.cuda or device != "auto" else "cpu"
+    device = request.spec.device_for(device)
     place = ranks.join(device) if together else devices.choose(device)
     together = together and ranks.size() > 1
     if place.type == "cuda" and not request.spec.cuda:

@@ -8,7 +8,7 @@ from xct.geometry import norm
 from xct.ops import kernels
 from xct.ops.projector import Projector
 from xct.ops.resize import binned
-from xct.scan import Scan, even_views
+from xct.scan import Scan
 from xct.solvers.sart import Sart
 from xct.volume import Grid
 
@@ -61,7 +61,7 @@ def _misses(scan: Scan, grid: Grid) -> np.ndarray:
 
 def overflows(scan: Scan) -> bool:
     """From rough reconstructions that take a few hundredths of a second."""
-    few = scan.select(even_views(scan.geometry, _VIEWS)) if len(scan.geometry) > _VIEWS else scan
+    few = scan.at_most(_VIEWS)
     few = binned(few, scan.grid.resized(min(_SIZE, max(scan.grid.shape))))
     if not few.projections.max() > 0:
         return False

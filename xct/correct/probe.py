@@ -7,7 +7,7 @@ from scipy.ndimage import gaussian_filter1d
 from xct.geometry import Geometry, norm
 from xct.ops import kernels
 from xct.ops.resize import resize_volume
-from xct.scan import Scan, even_views
+from xct.scan import Scan
 from xct.solvers.sart import Sart
 from xct.volume import Grid
 
@@ -53,7 +53,7 @@ class Probe:
     """Rough reconstructions of a band of rows, from at most `views` views of `cols` pixels."""
 
     def __init__(self, band: Scan, cols: int, views: int) -> None:
-        few = band.select(even_views(band.geometry, min(len(band.geometry), views)))
+        few = band.at_most(views)
         few = rebinned(few, few.geometry.rows, min(cols, few.geometry.cols))
         # Smooth views suit any lattice of voxels equally, wherever the axis falls between pixels.
         self._images = gaussian_filter1d(few.projections, 0.7, mode="nearest")

@@ -6,7 +6,7 @@ import numpy as np
 
 from xct.correct.opposites import has_opposites, mirror_column
 from xct.correct.probe import Probe, central_band
-from xct.scan import Scan, even_views
+from xct.scan import Scan
 from xct.solvers.fdk import is_circular
 
 _FEWEST_VIEWS, _FEWEST_COLS, _VIEWS = 5, 16, 36
@@ -34,7 +34,7 @@ def _with_spares(scan: Scan) -> Scan:
     spare = scan.unused
     if not spare or len(scan.geometry) >= _VIEWS or spare.geometry.shape[1:] != scan.geometry.shape[1:]:
         return scan
-    spare = spare.select(even_views(spare.geometry, min(len(spare.geometry), _VIEWS)))
+    spare = spare.at_most(_VIEWS)
     both = scan.geometry.joined(spare.geometry)
     return Scan(np.concatenate([scan.projections, spare.projections]), both, scan.grid) if is_circular(both) else scan
 

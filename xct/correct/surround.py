@@ -11,7 +11,7 @@ from xct.geometry import norm
 from xct.ops.projector import Projector
 from xct.ops.resize import binned
 from xct.progress import Progress
-from xct.scan import Scan, even_views
+from xct.scan import Scan
 from xct.solvers.fdk import is_circular, smooth_fdk
 from xct.solvers.overhang import Overhang, fitting_attenuation, overhung_sides
 from xct.solvers.sart import survey
@@ -62,7 +62,7 @@ def _fit(scan: Scan, start: Tensor | None = None) -> tuple[Tensor, Grid, float]:
 
 
 def _coarse_volume(scan: Scan, whole: Grid) -> tuple[Tensor, Grid, float]:
-    few = scan.select(even_views(scan.geometry, _VIEWS)) if len(scan.geometry) > _VIEWS else scan
+    few = scan.at_most(_VIEWS)
     geometry, sides = few.geometry, overhung_sides(few)
     circle = _flattened(few) if geometry.is_helical and geometry.is_upright else few
     if any(sides) and is_circular(circle.geometry):

@@ -10,7 +10,7 @@ from xct.ops import kernels
 from xct.ops.projector import Projector
 from xct.ops.resize import binned
 from xct.ops.smear import smear
-from xct.scan import Scan, even_views
+from xct.scan import Scan
 
 
 def spread_order(angles: np.ndarray) -> np.ndarray:
@@ -51,9 +51,7 @@ class Sart:
 
 def survey(scan: Scan, size: int = 64, sweeps: int = 6, views: int = 60) -> tuple[Tensor, Sart]:
     """A rough volume in a fraction of a second, on a grid of at most `size` voxels a side."""
-    if len(scan.geometry) > views:
-        scan = scan.select(even_views(scan.geometry, views))
-    solver = Sart(binned(scan, scan.grid.resized(min(size, max(scan.grid.shape)))), relaxation=0.7)
+    solver = Sart(binned(scan.at_most(views), scan.grid.resized(min(size, max(scan.grid.shape)))), relaxation=0.7)
     volume = kernels.zeros(solver.grid.shape)
     for _ in range(sweeps):
         solver.sweep(volume)
