@@ -5,7 +5,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from xct.io.frames import Frames
 
 SUFFIXES = (".tif", ".tiff")
 _NUMBER = re.compile(r"(?:(?<![^_ \[(=])[-+])?\d+(?:\.\d+)?")  # a hyphen is a sign only where it joins no two words
+_OME_PART = re.compile(r"_\d+(?=\.ome\.)", re.IGNORECASE)
 _EVEN_STEPS = 0.1  # their spread, relative to the smallest. It allows for angles that are rounded in the names.
 _GAP = 1.5  # in smallest steps: halfway between no file missing and one
 
@@ -67,17 +68,46 @@ def expand_path(path: Path) -> list[Path]:
 
 def group_series(paths: Iterable[Path]) -> list[list[Path]]:
     """Group files whose names differ by a running number. Each series is in its order, and the longest comes first."""
-    alike = defaultdict(list)
-    for path in _sort_by_numbers(paths):
-        alike[path.parent, _masked_name(path)].append(path)
+    files = _sort_by_numbers(paths)
+    split_stacks = _find_split_stacks(files)
+    parts = set(chain(*split_stacks))
 
-    series = []
+    alike = defaultdict(list)
+    for path in files:
+        if path not in parts:
+            alike[path.parent, _masked_name(path)].append(path)
+
+    series = split_stacks
     for files in alike.values():
         if len(files) == 1 or _running_number(files) is not None:
             series.append(files)
         else:  # several series that an earlier number tells apart, as with scan1_0001 and scan2_0001
             series += [list(run) for _, run in groupby(files, lambda path: numbers_in_name(path)[:-1])]
     return sorted(series, key=len, reverse=True)
+
+
+def _find_split_stacks(files: list[Path]) -> list[list[Path]]:
+    """Micro-Manager continues a stack that outgrows its file in scan_1.ome.tif, scan_2.ome.tif and so on."""
+    present = set(files)
+    stacks: dict[Path, list[Path]] = {}
+    for path in files:
+        first = _first_part(path)
+        if first != path and first in present:
+            stacks.setdefault(first, [first]).append(path)
+    return list(stacks.values())
+
+
+def _first_part(path: Path) -> Path:
+    return path.with_name(_OME_PART.sub("", path.name))
+
+
+def is_split_stack(series: list[Path]) -> bool:
+    return len(series) > 1 and _first_part(series[1]) == series[0]
+
+
+def may_continue(first: Path, other: Path) -> bool:
+    """Whether a name is another's with a number added, as cameras name both the rest of a stack and the next scan."""
+    return bool(re.fullmatch(rf"{re.escape(first.stem)}[\W_]*X?\d+\)?", other.stem))
 
 
 def find_vendor_series(folder: Path, prefix: str) -> list[Path]:
@@ -98,7 +128,10 @@ def find_vendor_series(folder: Path, prefix: str) -> list[Path]:
 
 def _running_number(files: list[Path]) -> np.ndarray | None:
     """Of the numbers in the names that differ for every file, the first that steps evenly, or else the first."""
-    by_position = np.array([numbers_in_name(path) for path in files]).T
+    by_file = [numbers_in_name(path) for path in files]
+    if len(set(map(len, by_file))) > 1:
+        return None
+    by_position = np.array(by_file).T
     distinct = [numbers for numbers in by_position if len(np.unique(numbers)) == len(files)]
     if not distinct:
         return None

@@ -89,6 +89,7 @@ class ScanDescription:
         format: The format's name, as users see it.
         trajectory: Where the views were taken from.
         frames: The projections, or None if they are absent.
+        image_files: The file of each projection, or of each stack of them, if they are TIFFs.
         detector: Rows and columns, if the description states them.
         flats: Flat fields: images of the beam with no object.
         darks: Dark fields: images with the beam off.
@@ -107,6 +108,7 @@ class ScanDescription:
     path: Path
     trajectory: Orbit | Geometry
     frames: Frames | None = None
+    image_files: list[Path] = field(default_factory=list, kw_only=True)
     detector: tuple[int, ...] | None = None
     flats: Frames | None = None
     darks: Frames | None = None

@@ -8,7 +8,7 @@ import numpy as np
 
 from xct.errors import XctError
 from xct.io import text
-from xct.io.angle_files import read_angle_label, read_angles
+from xct.io.angle_files import read_angle_label, read_angles, read_angles_of_files
 from xct.io.frames import Frames
 from xct.io.scans import arc_end, astra, flat_files
 from xct.io.scans.description import Orbit, ScanDescription
@@ -124,7 +124,8 @@ def _override_angles(description: ScanDescription, orbit: Orbit, settings: ReadS
 
     if path := settings.angles:
         stated = settings.angle_unit or angles.stated_unit(read_angle_label(path)) or angles.stated_unit(path.stem)
-        unit = orbit.set_angles(path, read_angles(path), stated)
+        named = read_angles_of_files(path, description.image_files)
+        unit = orbit.set_angles(path, read_angles(path) if named is None else named, stated)
         if unit:
             description.notes.append(f"Read the angle file as {unit}.")
     else:

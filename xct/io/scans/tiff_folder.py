@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from xct.errors import XctError
 from xct.io import tiffs
-from xct.io.angle_files import read_angles
+from xct.io.angle_files import read_angles, read_angles_of_files
 from xct.io.listing import folder_of
 from xct.io.scans import flat_files, flat_names, ordering
 from xct.io.scans.description import Orbit, ScanDescription
@@ -50,7 +50,7 @@ def describe(path: Path, settings: ReadSettings) -> ScanDescription:
     projections, fields, foreign, strays = classify_files(path, settings)
     projections = _sort_views(projections, settings)
     _refuse_separate_turns(path, projections, settings)
-    description = ScanDescription("TIFF", path, Orbit(), tiffs.open_series(projections))
+    description = ScanDescription("TIFF", path, Orbit(), tiffs.open_series(projections), image_files=projections)
     if "flats" in fields:
         description.flats = flat_files.open_fields(fields["flats"], "flats")
     if "darks" in fields:
@@ -59,7 +59,8 @@ def describe(path: Path, settings: ReadSettings) -> ScanDescription:
     for role, files in {"projections": projections, **fields}.items():
         names = files[0].name if len(files) == 1 else f"{len(files)} files, {files[0].name} to {files[-1].name}"
         description.notes.append(f"Took as {role}: {names}.")
-    if path.is_dir() and 1 < len(projections) < len(description.frames or ()):
+    is_joined = 1 < len(projections) < len(description.frames or ())
+    if path.is_dir() and is_joined and not tiffs.is_split_stack(projections):
         description.notes.append(
             f"Joined {len(projections)} stacks as the parts of one scan. If each is a scan, give one as the input."
         )
@@ -85,12 +86,15 @@ def add_vendor_images(description: ScanDescription, settings: ReadSettings, fold
             f"the images {prefix}*.tif (put them beside {description.path.name}, or give --projections)"
         )
         return
-    description.frames = tiffs.open_series(_sort_views(files, settings))
+    description.image_files = _sort_views(files, settings)
+    description.frames = tiffs.open_series(description.image_files)
     if description.frames.dtype.kind != "f":
         description.holds_line_integrals = False
 
 
 def _sort_views(files: list[Path], settings: ReadSettings) -> list[Path]:
+    if settings.angles and read_angles_of_files(settings.angles, files) is not None:
+        return files  # each will get its own angle, in any order
     angles = read_angles(settings.angles) if settings.angles else None
     turns_backwards = (settings.angle_step or settings.arc or 0) < 0
     files = ordering.sort_views(files, angles, settings.order_by, turns_backwards)
@@ -179,7 +183,8 @@ def _find_projections(path: Path, all_series: list[Series]) -> Series:
         return _choose_longest_series(path, all_series)
     if path.is_file() and not _has_several_images([path]):
         return next((series for series in all_series if path in series), [path])
-    return tiffs.expand_path(path)
+    split_stack = next((series for series in all_series if path in series and tiffs.is_split_stack(series)), None)
+    return split_stack or tiffs.expand_path(path)
 
 
 def _choose_longest_series(folder: Path, all_series: list[Series]) -> Series:
@@ -198,6 +203,12 @@ def _choose_longest_series(folder: Path, all_series: list[Series]) -> Series:
     candidates = [series for series in candidates if series[0].parent == folder] or candidates
 
     longest, *others = sorted(candidates, key=_count_images, reverse=True)
+    for other in others:
+        if tiffs.may_continue(longest[0], other[0]) and _has_several_images(longest[:1]):
+            raise XctError(
+                f"{other[0].name} in {folder} may be the rest of {longest[0].name}, or another scan. If it is the "
+                f"rest, give --projections '{longest[0].with_suffix('')}*'. If not, name one file as the input."
+            )
     if others and _count_images(others[0]) > _RIVAL_LENGTH * _count_images(longest):
         first = longest[0].relative_to(folder)
         second = others[0][0].relative_to(folder)
@@ -236,7 +247,7 @@ def _find_other_scans(candidates: list[Series], projections: Series) -> list[Ser
     for series in candidates:
         if series == projections or not _may_be_scan(series):
             continue
-        if _has_several_images(series[:1]):
+        if _has_several_images(series[:1]) and not tiffs.is_split_stack(series):
             scans += [[stack] for stack in series if stack not in projections]
         else:
             scans.append(series)
