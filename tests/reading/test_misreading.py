@@ -546,3 +546,111 @@ def test_a_time_stamp_that_passes_midnight_does_not_reorder_the_views(tmp_path):
     names = [f"scan_{minute // 60:02}{minute % 60:02}00_{number:04}.tif" for number, minute in enumerate(minutes)]
     with pytest.raises(XctError, match="--order-by 2"):
         names_in_order(tmp_path, names)
+
+
+@pytest.mark.parametrize(
+    ("heading", "row"),
+    [
+        ("file,angle", "p{n}.tif,{a}"),
+        ("Angle (deg);Image", r"{a};D:\scans\P{n}.TIF"),
+        ("name\ttheta", "p{n}\t{a}"),
+        ("frame,angle", "{n},{a}"),
+        ("index rot_deg", "{n} {a}"),
+        ("time,angle", "2024-03-01 10:{n:02}:07,{a}"),
+    ],
+)
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_log_s_rows_go_to_their_own_views(bench, heading, row, step):
+    flags = write_views(bench, bench.degrees)
+    rows = [row.format(n=n, a=a) for n, a in enumerate(bench.degrees)]
+    (bench.folder / "angles.csv").write_text("\n".join([heading, *rows[::step]]))
+    bench.check(bench.read(**flags))
+
+
+def test_a_log_may_name_flats_too_but_must_name_every_view(bench):
+    flags = write_views(bench, bench.degrees)
+    rows = ["file,angle", "flat.tif,", *(f"p{n}.tif,{a}" for n, a in enumerate(bench.degrees))]
+    (bench.folder / "angles.csv").write_text("\n".join(rows))
+    bench.check(bench.read(**flags))
+    (bench.folder / "angles.csv").write_text("\n".join(rows[:-1]))
+    with pytest.raises(XctError, match=r"not p23\.tif"):
+        bench.read(**flags)
+
+
+class Detector:
+    """Noisy counts with an uneven gain and a dark level."""
+
+    def __init__(self, seed=0, unevenness=0.01):
+        self.rng = np.random.default_rng(seed)
+        self.gain = 20000 * self.rng.normal(1, unevenness, (30, 60)) * (0.7 + 0.3 * np.hanning(60))
+
+    def expose(self, light, frames=1):
+        light = np.broadcast_to(light, np.broadcast_shapes(np.shape(light), (frames, 30, 60)))
+        return np.rint(self.rng.poisson(self.gain * light) + self.rng.normal(900, 3, light.shape)).astype("u2")
+
+
+def rms_error(scan, bench):
+    return np.sqrt(np.mean(np.square(scan.projections - bench.images)))
+
+
+@pytest.mark.parametrize("frames", [2, 5, 10])
+@pytest.mark.parametrize("fault", ["none", "drift", "beam on", "beam off", "object"])
+def test_odd_frames_are_left_out_of_flats_and_darks(bench, fault, frames):
+    detector = Detector()
+    flats = detector.expose(1, frames)
+    darks = detector.expose(0, frames)
+    if fault == "beam on":
+        darks[0] = flats[0]
+    elif fault != "none":
+        flats[-1] = detector.expose({"drift": 0.93, "beam off": 0, "object": np.exp(-0.2 * bench.images[0])}[fault])
+    bench.write("p{}.tif", detector.expose(np.exp(-bench.images)))
+    bench.write("flat{}.tif", flats)
+    bench.write("dark{}.tif", darks)
+    scan = bench.read(**bench.flags)
+    assert rms_error(scan, bench) < 0.015
+    assert ("Left out 1 of" in " ".join(scan.notes)) == (fault not in ("none", "drift"))
+
+
+@pytest.mark.parametrize("frames", [1, 10])
+@pytest.mark.parametrize("level", [15000, 60000])
+def test_corrected_views_are_not_corrected_again(bench, frames, level):
+    detector = Detector()
+    flats = detector.expose(1, frames)
+    transmission = (detector.expose(np.exp(-bench.images)) - 900.0) / (flats.mean(0) - 900)
+    bench.write("p{}.tif", np.rint(level * transmission).astype("u2"))
+    bench.write("flat{}.tif", flats)
+    bench.write("dark{}.tif", detector.expose(0, frames))
+    scan = bench.read(**bench.flags)
+    assert rms_error(scan, bench) < 0.015
+    assert "corrected already" in " ".join(scan.notes)
+
+
+@pytest.mark.parametrize("unevenness", [0, 0.003, 0.03])
+@pytest.mark.parametrize("exposure", [0.1, 1, 2])
+@pytest.mark.parametrize("frames", [1, 4])
+def test_raw_views_keep_their_flats_however_noisy(bench, unevenness, exposure, frames):
+    detector = Detector(frames, unevenness)
+    bench.write("p{}.tif", detector.expose(np.exp(-bench.images)))
+    bench.write("flat{}.tif", detector.expose(exposure, frames))
+    bench.write("dark{}.tif", detector.expose(0, frames))
+    assert "with the flats and darks" in " ".join(bench.read(**bench.flags).notes)
+
+
+@pytest.mark.parametrize("source", ["", "scan.ome.tif"])
+@pytest.mark.parametrize("splits", [[22], [10, 20]])
+def test_a_split_ome_stack_is_read_whole(bench, source, splits):
+    for number, part in enumerate(np.split(bench.counts() + 500, splits)):
+        name = f"scan_{number}.ome.tif" if number else "scan.ome.tif"
+        tifffile.imwrite(bench.folder / name, part, photometric="minisblack")
+    bench.write("dark_{}.tif", [np.full((30, 60), 500, "u2")], first=1)
+    bench.write("flat_{}.tif", [np.full((30, 60), 50500, "u2")], first=1)
+    bench.check(bench.read(source, **bench.flags))
+
+
+@pytest.mark.parametrize("rest", ["scan_1.tif", "scan@0001.tif", "scan_X2.tif"])
+def test_xct_asks_whether_a_numbered_stack_is_the_rest_of_another(bench, rest):
+    tifffile.imwrite(bench.folder / "scan.tif", bench.counts()[:22])
+    tifffile.imwrite(bench.folder / rest, bench.counts()[22:])
+    with pytest.raises(XctError, match="may be the rest") as error:
+        bench.read(**bench.flags)
+    bench.check(bench.read(**bench.flags, projections=re.search("--projections '(.*)'", str(error.value))[1]))

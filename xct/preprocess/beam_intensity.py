@@ -1,6 +1,6 @@
 """Decides whether a scan's images are counts or line integrals, and where the beam's intensity is to come from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 import numpy as np
@@ -10,11 +10,16 @@ from xct.io.scans.description import ScanDescription
 from xct.io.scans.value_kind import LARGEST_TRANSMISSION, are_line_integrals
 from xct.preprocess.base import AmbiguousScanError
 from xct.preprocess.binning import DetectorWindow
+from xct.preprocess.reference_fields import Field, average_field, flat_adds_its_pattern
 
 _LIKE_THE_FLATS = 0.01  # views at least this bright, relative to the flats, are counts: their logarithm is far smaller
 _DARK_EDGE = 0.1  # of the highest value
 _FEWEST_COUNTS = 100  # flats that read more are counts
 _SATURATED = 0.02  # of the pixels, from which it is worth saying
+_CORRECTED_ALREADY = (
+    "The views lack the flats' pattern, so they were taken as flat-field corrected already, and the flats and darks "
+    "were not used. If they are raw, these flats are another scan's."
+)
 
 
 class BeamSource(Enum):
@@ -35,6 +40,7 @@ class Beam:
     source: BeamSource
     intensity: np.ndarray | float | None = None
     dark: np.ndarray | float = 0.0
+    notes: tuple[str, ...] = ()
 
 
 def _quantile(sample: np.ndarray, share: float) -> float:
@@ -95,11 +101,14 @@ def choose_beam(
         sample: A few stored views, cropped to the window.
         use_fields: False leaves the flat and dark fields out of the correction.
     """
-    assert description.frames
-    flat = window.crop(description.flats.mean()) if description.flats else None
-    dark = window.crop(description.darks.mean()) if description.darks else None
+    fields = {
+        role: average_field(frames.map_images(window.crop), role)
+        for role, frames in {"flats": description.flats, "darks": description.darks}.items()
+        if frames
+    }
+    flats = fields.get("flats")
     if description.holds_line_integrals is None:
-        are_counts = bool(air_counts) or _are_counts(description, sample, flat)
+        are_counts = bool(air_counts) or _are_counts(description, sample, flats.image if flats else None)
     else:
         are_counts = not description.holds_line_integrals
     if not are_counts:
@@ -108,16 +117,42 @@ def choose_beam(
     brightest = _quantile(sample, 0.995)
     if not brightest > 0:
         raise XctError(f"The images of {description.path} are blank. Check that the source was on.")
-    is_transmission = description.frames.dtype.kind == "f" and brightest < LARGEST_TRANSMISSION
-    is_corrected = is_transmission and flat is not None and np.median(flat) > _FEWEST_COUNTS
-    if is_corrected or not use_fields:
-        flat = dark = None
+    if not use_fields:
+        return _find_beam(description, sample, brightest, air_counts)
+    if flats and _are_corrected(description, sample, brightest, flats):
+        return replace(_find_beam(description, sample, brightest, air_counts), notes=(_CORRECTED_ALREADY,))
+    images = {role: field.image for role, field in fields.items()}
+    beam = _find_beam(description, sample, brightest, air_counts, images.get("flats"), images.get("darks"))
+    return replace(beam, notes=tuple(field.note for field in fields.values()))
+
+
+def _is_transmission(description: ScanDescription, brightest: float) -> bool:
+    assert description.frames
+    return description.frames.dtype.kind == "f" and brightest < LARGEST_TRANSMISSION
+
+
+def _are_corrected(description: ScanDescription, sample: np.ndarray, brightest: float, flats: Field) -> bool:
+    """Whether the views were divided by a flat field before they were saved."""
+    if _is_transmission(description, brightest) and np.median(flats.image) > _FEWEST_COUNTS:
+        return True
+    return flat_adds_its_pattern(sample, flats.image, flats.frames)
+
+
+def _find_beam(
+    description: ScanDescription,
+    sample: np.ndarray,
+    brightest: float,
+    air_counts: float | None,
+    flat: np.ndarray | None = None,
+    dark: np.ndarray | None = None,
+) -> Beam:
     if dark is not None:
         _check_darks(description, sample, dark)
 
     if flat is not None and not air_counts:
         return Beam(BeamSource.FLATS, flat) if dark is None else Beam(BeamSource.FLATS_AND_DARKS, flat - dark, dark)
-    source, air = _choose_air_level(air_counts, 1.0 if is_transmission else description.air_counts, brightest)
+    stated = 1.0 if _is_transmission(description, brightest) else description.air_counts
+    source, air = _choose_air_level(air_counts, stated, brightest)
     if dark is None:
         return Beam(source, air)
     intensity = air - float(np.median(dark))

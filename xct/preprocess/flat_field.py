@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 from xct.errors import XctError
 from xct.io.frames import Frames
 from xct.preprocess import bad_pixels
+from xct.preprocess.reference_fields import average_field
 
 _MOST_UNRESPONSIVE = 0.75  # of the pixels. With more, the flats are no flats
 _MOST_LOST = 0.25  # of a view's pixels, that may be NaN and still be filled in
@@ -91,7 +92,7 @@ def _mean_field(field: ArrayLike, detector: tuple[int, ...], name: str) -> np.nd
     if images.ndim and images.shape[-2:] != detector:
         raise XctError(f"The {name} have shape {images.shape}, and a view {detector}. Give images like the views.")
     images = np.broadcast_to(images, (*images.shape[:-2], *detector))
-    return Frames.of(images.reshape(-1, *detector)).mean()
+    return average_field(Frames.of(images.reshape(-1, *detector)), name).image
 
 
 def correct_flat_field(

@@ -53,6 +53,7 @@ class LineIntegralReader:
         sample = self._frames.sample(bad_pixels.SAMPLE_VIEWS)
         beam = choose_beam(description, sample, window, settings.air_counts, settings.correct_flat_field)
         self.beam_source = beam.source
+        self._beam_notes = beam.notes
         self._convert = ViewConverter(sample, beam.intensity, beam.dark, settings.fill_bad_pixels)
         self._saturation = note_on_saturation(sample, self._frames.dtype) if self.has_counts else ""
 
@@ -72,7 +73,7 @@ class LineIntegralReader:
 
     def notes(self) -> list[str]:
         """On what has been read so far."""
-        notes = [self._saturation, bad_pixels.note_on_filling(self._convert.filled)]
+        notes = [*self._beam_notes, self._saturation, bad_pixels.note_on_filling(self._convert.filled)]
         if self.has_counts or self._description.format != "NumPy":  # arrays are expected to be line integrals
             notes.append(self.beam_source.value)
         if self.has_counts and self.beam_source is not BeamSource.FILE and not self._description.darks:
