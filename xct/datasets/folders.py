@@ -7,7 +7,7 @@ from pathlib import Path
 from xct.datasets import x2ct
 from xct.datasets.splits import Case, Entry, Split
 from xct.errors import XctError, reading
-from xct.io import radiograph
+from xct.io import radiograph, text
 from xct.io.scans import r2
 from xct.io.volumes import binvox, dicom, readers
 
@@ -111,8 +111,7 @@ def _read_given_splits(root: Path, names: dict[Path, str]) -> dict[Path, Split]:
 
 def _read_listing(listing: Path, root: Path, names: dict[Path, str]) -> list[Path]:
     """A line may hold a case's name, its file's name or path, or the name of a folder that it lies in."""
-    with reading(listing, "a list of cases"):
-        lines = listing.read_text("utf-8-sig").splitlines()
+    lines = text.read_text(listing).splitlines()
     listed = {Path(line.strip()).as_posix() for line in lines if line.strip()}
 
     paths = []

@@ -49,7 +49,7 @@ class Gallery:
 
 
 def draw(samples: dict[str, Sample]) -> Gallery:
-    """`samples` are those of `fit.reproject`."""
+    """`samples` are those of `sampled_views.reproject`."""
     highest = max(float(sample.measured.max()) for sample in samples.values())
     white = highest if highest > 0 else 1.0
     limits = [float(np.quantile(np.abs(sample.residual), _RESIDUAL_QUANTILE)) for sample in samples.values()]

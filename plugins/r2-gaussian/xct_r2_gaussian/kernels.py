@@ -34,7 +34,7 @@ class Rasterizer:
         rectified: If False, the density is drawn with no length of path, as in visible-light splatting.
 
     Attributes:
-        cameras: The projection matrix of each view, [view, 3, 4].
+        projection_matrices: One for each view, [view, 3, 4].
     """
 
     def __init__(self, geometry: Geometry, cutoff: float = CUTOFF, blur: float = 0.0, rectified: bool = True) -> None:
