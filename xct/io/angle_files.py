@@ -9,6 +9,7 @@ import numpy as np
 
 from xct.errors import XctError
 from xct.io import text
+from xct.units.angles import stated_unit, states_turns
 
 _HEADING_LINES = 20  # at the top of a table, in which its headings are sought
 _SEPARATORS = "\t;,"
@@ -16,7 +17,9 @@ _SPACES = re.compile(r"\s+(?![\s(\[])")  # between headings. A unit in brackets 
 _WORDS = re.compile(r"[^\W\d_]{3}|[°º]")  # three letters, or a degree sign
 
 _ANGLE = re.compile(r"\s*(angle|theta)", re.IGNORECASE)
-_LIKE_AN_ANGLE = re.compile(r"angle|theta|omega|(?<![a-z])(rot|phi|tilt|pos|deg|rad)|[°º]", re.IGNORECASE)
+_LIKE_AN_ANGLE = re.compile(
+    r"angle|theta|omega|(?<![a-z])(rot|phi|tilt|pos|deg|rad|revs?\b|revolution|turns)|[°º]", re.IGNORECASE
+)
 _NO_ANGLE = re.compile(r"time|speed|/s|temp|current", re.IGNORECASE)
 _INDEX = re.compile(r"(i|idx|index|n|no|nr|num|number|frame|view|proj|projection|image|step)\b", re.IGNORECASE)
 _TIME = re.compile(r"time(?!.*exp)|date|started", re.IGNORECASE)
@@ -37,6 +40,16 @@ class _Log(NamedTuple):
 
     def cells(self, column: int) -> list[str]:
         return [row[column].strip() if column < len(row) else "" for row in self.rows]
+
+
+def read_angles_with_unit(path: Path, files: Sequence[Path], unit: str | None) -> tuple[np.ndarray, str | None]:
+    """The angles of these images, and "degrees" or "radians" if `unit` or the file states it. Turns become degrees."""
+    named = read_angles_of_files(path, files)
+    values = read_angles(path) if named is None else named
+    label = read_angle_label(path)
+    if not unit and states_turns(label):
+        return 360 * values, "degrees"
+    return values, unit or stated_unit(label) or stated_unit(path.stem)
 
 
 def read_angles_of_files(path: Path, files: Sequence[Path]) -> np.ndarray | None:

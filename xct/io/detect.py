@@ -54,16 +54,19 @@ def identify(path: Path, settings: ReadSettings, expects_volume: bool = False) -
         path = folder
 
     found: Found
+    log = None
     if choice := _choose_reader(path, settings):
         settings = geometry_file.complete_settings(folder, choice.settings, search=False)
         found = choice.reader(choice.path, settings)
     else:
         may_be_scan = path.is_dir() or (tiffs.is_tiff(path) and not tiff.is_export(path))
-        settings = geometry_file.complete_settings(folder, settings, search=may_be_scan)
+        given = settings
+        settings = geometry_file.complete_settings(folder, given, search=may_be_scan)
+        log = geometry_file.find_unused_log(folder, given, settings) if may_be_scan else None
         found = _read_tiffs_or_volume(path, settings, expects_volume)
 
     if isinstance(found, ScanDescription):
-        found = overrides.apply_settings(found, settings)
+        found = overrides.apply_settings(found, settings, log)
     return found, settings
 
 
@@ -233,5 +236,6 @@ def find_companion_files(path: Path, settings: ReadSettings) -> list[Path]:
     settings = geometry_file.complete_settings(folder, settings, search=True)
     files = tiff_folder.classify_files(path, settings)
     images = [*files.projections, *chain(*files.fields.values())]
-    geometry_files = filter(None, [geometry_file.find_in(folder), settings.geometry, settings.angles])
+    beside = [geometry_file.find_in(folder), geometry_file.find_angles_in(folder)]
+    geometry_files = filter(None, [*beside, settings.geometry, settings.angles])
     return [*images, *geometry_files, *list_files(folder, formats.is_description)]

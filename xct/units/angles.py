@@ -9,6 +9,12 @@ from xct.errors import XctError
 
 _DEGREES = re.compile(r"(?<![a-z])(deg|degs|degrees?|grad)(?![a-z])|[°º](?! ?[cf]\b)")  # but not °C or °F
 _RADIANS = re.compile(r"(?<![a-z])(rad|rads|radians?)(?![a-z])")
+# Only where a unit would stand, since "one turn" labels nothing and a bare "rev" may mean reversed or revision.
+_TURNS = re.compile(
+    r"(?:^|[(\[/]|\bin |\bunits?\W+)\s*(?:revs?|revolutions?|turns?|rotations)\s*(?:[)\].,;]|$)"
+    r"|(?:angles?|theta)[ _](?:revs|revolutions|turns)\b",
+    re.IGNORECASE | re.MULTILINE,
+)
 _QUANTITY = re.compile(r"\d[ -]?(deg|rad|[°º])")  # as in "a 360 degree scan", which labels no column
 
 # What counts as a round choice, in degrees. Each tolerance is 1/1000 of its unit, so that few numbers pass by chance.
@@ -40,6 +46,11 @@ def stated_unit(label: str) -> str | None:
     if says_degrees == says_radians:
         return None
     return "degrees" if says_degrees else "radians"
+
+
+def states_turns(label: str) -> bool:
+    """Whether a heading or an attribute gives whole turns as the unit, and no other."""
+    return bool(_TURNS.search(label)) and not stated_unit(label)
 
 
 def evident_unit(values: np.ndarray) -> str | None:

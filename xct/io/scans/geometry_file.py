@@ -6,6 +6,7 @@ from pathlib import Path
 from xct.errors import XctError
 from xct.io import text
 from xct.io.listing import find_named
+from xct.io.scans.angle_log import AngleLog
 from xct.io.scans.description import curved_detector_error
 from xct.recipe import validate
 from xct.settings.reading import ReadSettings
@@ -30,6 +31,19 @@ _LINE_WITHOUT_EQUALS = re.compile(r"\s*(?P<key>[\w-]+)[\s:]+[^\s=]")  # such as 
 def find_in(folder: Path) -> Path | None:
     """The geometry file that a folder holds under one of the usual names."""
     return find_named(folder, _GEOMETRY_FILES)
+
+
+def find_angles_in(folder: Path) -> Path | None:
+    """The angle file that a folder holds under one of the usual names."""
+    return find_named(folder, _ANGLE_FILES)
+
+
+def find_unused_log(folder: Path, given: ReadSettings, completed: ReadSettings) -> AngleLog | None:
+    """The folder's angle file, unless it is the one in use once `complete_settings` has added to what was `given`."""
+    path = find_angles_in(folder)
+    if not path or (completed.angles and completed.angles.resolve() == path.resolve()):
+        return None
+    return AngleLog(path, is_overruled=bool(completed.angles or given.given().keys() & ANGLE_SETTINGS))
 
 
 def is_geometry_file(path: Path) -> bool:
@@ -58,7 +72,7 @@ def complete_settings(folder: Path, settings: ReadSettings, search: bool) -> Rea
         given = stored | given
 
     if search and not given.keys() & {*ANGLE_SETTINGS, "geometry"}:
-        angles = find_named(folder, _ANGLE_FILES)
+        angles = find_angles_in(folder)
         if angles:
             given["angles"] = angles
     return validate(ReadSettings, given)

@@ -8,9 +8,10 @@ import numpy as np
 
 from xct.errors import XctError
 from xct.io import text
-from xct.io.angle_files import read_angle_label, read_angles, read_angles_of_files
+from xct.io.angle_files import read_angle_label, read_angles, read_angles_with_unit
 from xct.io.frames import Frames
-from xct.io.scans import arc_end, astra, flat_files
+from xct.io.scans import angle_log, arc_end, astra, flat_files
+from xct.io.scans.angle_log import AngleLog
 from xct.io.scans.description import Orbit, ScanDescription
 from xct.io.scans.geometry_file import ANGLE_SETTINGS
 from xct.settings.reading import ReadSettings, option
@@ -27,18 +28,20 @@ _ORBIT_SETTINGS = (
 )
 
 
-def apply_settings(description: ScanDescription, settings: ReadSettings) -> ScanDescription:
+def apply_settings(
+    description: ScanDescription, settings: ReadSettings, log: AngleLog | None = None
+) -> ScanDescription:
     """A copy of the description with every setting applied, but for those that crop or bin."""
     description = replace(description, notes=list(description.notes))
     _override_images(description, settings)
-    _override_trajectory(description, settings)
+    _override_trajectory(description, settings, log)
     _check_consistency(description, settings)
 
     alternative = description.alternative
     description.alternative = None
     if alternative:
         with suppress(XctError):  # the settings rule that reading out
-            description.alternative = apply_settings(alternative, settings)
+            description.alternative = apply_settings(alternative, settings, log)
     return description
 
 
@@ -90,7 +93,7 @@ def _split_rows_into_views(frames: Frames) -> Frames:
     return Frames.of(rows[:, None])
 
 
-def _override_trajectory(description: ScanDescription, settings: ReadSettings) -> None:
+def _override_trajectory(description: ScanDescription, settings: ReadSettings, log: AngleLog | None) -> None:
     rows, cols = description.image_shape or (1, 1)
     if settings.geometry:
         table = text.read_table(settings.geometry)
@@ -102,7 +105,7 @@ def _override_trajectory(description: ScanDescription, settings: ReadSettings) -
     if isinstance(description.trajectory, Orbit):
         orbit = replace(description.trajectory)  # an alternative reading shares the original
         description.trajectory = orbit
-        _override_angles(description, orbit, settings)
+        _override_angles(description, orbit, settings, log)
         _override_beam(orbit, settings)
         _override_detector(description, orbit, settings)
         return
@@ -115,21 +118,30 @@ def _override_trajectory(description: ScanDescription, settings: ReadSettings) -
     description.trajectory = replace(description.trajectory, rows=rows, cols=cols)
 
 
-def _override_angles(description: ScanDescription, orbit: Orbit, settings: ReadSettings) -> None:
+def _override_angles(description: ScanDescription, orbit: Orbit, settings: ReadSettings, log: AngleLog | None) -> None:
     options = [option(name) for name in ANGLE_SETTINGS if getattr(settings, name) is not None]
     if not options:
         return
     if len(options) > 1:
         raise XctError(f"{' and '.join(options)} each set the angles. Give one of them.")
 
+    files = description.image_files
     if path := settings.angles:
-        stated = settings.angle_unit or angles.stated_unit(read_angle_label(path)) or angles.stated_unit(path.stem)
-        named = read_angles_of_files(path, description.image_files)
-        unit = orbit.set_angles(path, read_angles(path) if named is None else named, stated)
+        unit = orbit.set_angles(path, *read_angles_with_unit(path, files, settings.angle_unit))
         if unit:
-            description.notes.append(f"Read the angle file as {unit}.")
+            is_turns = not settings.angle_unit and angles.states_turns(read_angle_label(path))
+            description.notes.append(f"Read the angle file as {'turns' if is_turns else unit}.")
+    elif log and not log.is_overruled and description.frames:
+        _check_spacing(settings, len(description.frames), options[0])
+        orbit.degrees = angle_log.follow(log.path, files, settings, len(description.frames))
+        description.notes.append(f"Took the angles from {log.path.name}, which agrees with the geometry file.")
     else:
         _space_views_evenly(description, orbit, settings, options[0])
+
+    if log and log.is_overruled and orbit.degrees is not None:
+        note = angle_log.note_on_passing_over(log.path, files, settings, orbit.degrees)
+        if note:
+            description.notes.append(note)
 
 
 def _space_views_evenly(description: ScanDescription, orbit: Orbit, settings: ReadSettings, given_as: str) -> None:
