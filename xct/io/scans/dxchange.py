@@ -41,7 +41,7 @@ def describe(path: Path, file: Any, settings: ReadSettings) -> ScanDescription:
     start = file.get("process/acquisition/rotation/rotation_start")
     step = file.get("process/acquisition/rotation/rotation_step")
     if theta is not None:
-        orbit.set_angles(path, np.ravel(theta), settings.angle_unit or hdf5.angle_unit_of(theta))
+        orbit.set_angles(path, *hdf5.read_angles(theta, settings.angle_unit))
     elif start is not None and step is not None:
         orbit.degrees = np.ravel(start)[0] + np.ravel(step)[0] * np.arange(len(frames))
     if pitch := hdf5.read_length(path, file, *_PIXEL_SIZES):
@@ -62,7 +62,7 @@ def _open_frames(path: Path, dataset: Any) -> Frames:
 
 def _is_blank(frames: Frames) -> bool:
     """A scan that took no flats or darks stores a frame of zeros for them."""
-    return not frames.sample(1).any()
+    return not any(image.any() for image in frames.read_all())
 
 
 def _open_own_fields(path: Path, file: Any, group: str, role: str, image_shape: tuple[int, ...]) -> Frames | None:

@@ -72,13 +72,20 @@ def angle_unit_of(dataset: Any) -> str | None:
     return angles.stated_unit(unit_of(dataset))
 
 
-def read_length(path: Path, group: Any, *names: str) -> float | None:
+def read_angles(dataset: Any, unit: str | None) -> tuple[np.ndarray, str | None]:
+    """A dataset's angles, and "degrees" or "radians" if `unit` or the dataset states it. Turns become degrees."""
+    if not unit and angles.states_turns(unit_of(dataset)):
+        return 360.0 * np.ravel(dataset), "degrees"
+    return np.ravel(dataset), unit or angle_unit_of(dataset)
+
+
+def read_length(path: Path, group: Any, *names: str, default_unit: str = "") -> float | None:
     """The first of these members, in mm. None if it has no unit, or is the 0 or NaN of a value that was never set."""
     dataset = find_member(group, *names)
     if dataset is None or not dataset.size:
         return None
-    unit = unit_of(dataset)
-    if not unit:
+    unit = unit_of(dataset) or default_unit
+    if not unit or dataset.dtype.kind not in "iuf":
         return None
     value = abs(float(np.median(dataset[()])))
     return value * millimetres(path, unit) if 0 < value < math.inf else None

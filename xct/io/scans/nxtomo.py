@@ -20,7 +20,13 @@ _ALIGNMENT = -1
 
 # Radians. A narrower beam is taken as parallel: across 1000 pixels, no ray strays from that by more than one.
 _PARALLEL_HALF_ANGLE = 1e-3
+# From source to detector in mm, where no pixel size gives the fan. Beamlines are longer, and laboratory scanners not.
+_LONGEST_CONE = 1e4
 _STILL_STAGE = 1e-3  # mm that a stage may drift where no pixel size is stated. Otherwise it may drift by a pixel.
+
+
+_SOURCE_DISTANCE = "instrument/source/distance"
+_DETECTOR_DISTANCE = "instrument/detector/distance"
 
 
 class _Flips(NamedTuple):
@@ -62,13 +68,13 @@ def describe(path: Path, file: Any, settings: ReadSettings) -> ScanDescription:
         raise XctError(f"{entry.name} in {path} holds only flats and darks. Give the scan that has the projections.")
 
     cols = frames.shape[2]
-    orbit = _read_orbit(path, entry, cols)
+    orbit = _read_orbit(path, entry, cols, settings)
     rotation = hdf5.find_member(entry, "sample/rotation_angle", "data/rotation_angle")
     if rotation is not None:
-        angles = np.ravel(rotation)
+        angles, unit = hdf5.read_angles(rotation, settings.angle_unit)
         if len(angles) == len(frames):  # as the standard has it, flats and darks included
             angles = angles[is_view]
-        orbit.set_angles(path, angles, settings.angle_unit or hdf5.angle_unit_of(rotation))
+        orbit.set_angles(path, angles, unit)
     if not settings.geometry:
         _refuse_moving_stage(path, entry, is_view, tolerance=orbit.pixel[0] if orbit.pixel else _STILL_STAGE)
 
@@ -79,6 +85,9 @@ def describe(path: Path, file: Any, settings: ReadSettings) -> ScanDescription:
     flips = _read_flips(entry)
     if any(flips):
         description.notes.append(_flip_note(flips))
+
+    if orbit.is_parallel and not (settings.beam or settings.geometry):
+        _question_parallel_beam(description, entry, cols)
 
     columns = _read_axis_columns(entry, cols, flips)
     if columns:
@@ -135,29 +144,65 @@ def _frames_with_key(frames: Frames, keys: np.ndarray, key: int) -> Frames | Non
     return frames[keys == key] if key in keys else None
 
 
-def _read_orbit(path: Path, entry: Any, cols: int) -> Orbit:
+def _read_pixel(path: Path, entry: Any, group: str) -> tuple[float, float] | None:
+    """The width and height of a pixel that a group states, mm."""
+    width = hdf5.read_length(path, entry, f"{group}/x_pixel_size")
+    height = hdf5.read_length(path, entry, f"{group}/y_pixel_size")
+    return (width, height or width) if width else None
+
+
+def _scale(pixel: tuple[float, float] | None, factor: float) -> tuple[float, float] | None:
+    return (factor * pixel[0], factor * pixel[1]) if pixel else None
+
+
+def _is_cone(source_to_detector: float, pixel: tuple[float, float] | None, cols: int) -> bool:
+    if not pixel:
+        return source_to_detector < _LONGEST_CONE
+    return cols * pixel[0] / 2 > _PARALLEL_HALF_ANGLE * source_to_detector
+
+
+def _read_orbit(path: Path, entry: Any, cols: int, settings: ReadSettings) -> Orbit:
     """The beam and the pixel size. A narrow fan is taken as parallel, with the pixel size at the axis."""
-    width = hdf5.read_length(path, entry, "instrument/detector/x_pixel_size")
-    height = hdf5.read_length(path, entry, "instrument/detector/y_pixel_size")
-    axis_to_detector = hdf5.read_length(path, entry, "instrument/detector/distance")
-    source_to_axis = hdf5.read_length(path, entry, "instrument/source/distance")
+    at_detector = _read_pixel(path, entry, "instrument/detector")
+    at_sample = _read_pixel(path, entry, "sample")
+    source_to_axis = hdf5.read_length(path, entry, _SOURCE_DISTANCE)
+    axis_to_detector = hdf5.read_length(path, entry, _DETECTOR_DISTANCE)
+    has_given_distance = bool(settings.source_to_axis or settings.source_to_detector)
+    is_given_cone = settings.beam == "cone" if settings.beam else has_given_distance
 
-    demagnification = 1.0
-    if source_to_axis and axis_to_detector:
-        source_to_detector = source_to_axis + axis_to_detector
-        if width and cols * width / 2 > _PARALLEL_HALF_ANGLE * source_to_detector:
-            pixel = (width, height or width)
-            return Orbit(source_to_axis=source_to_axis, source_to_detector=source_to_detector, pixel=pixel)
-        demagnification = source_to_axis / source_to_detector
+    if not (source_to_axis and axis_to_detector):
+        if is_given_cone:
+            return Orbit(source_to_axis=source_to_axis, pixel=at_detector)
+        return Orbit(is_parallel=True, pixel=at_sample or at_detector)
 
-    orbit = Orbit(is_parallel=True)
-    width_at_sample = hdf5.read_length(path, entry, "sample/x_pixel_size")
-    height_at_sample = hdf5.read_length(path, entry, "sample/y_pixel_size")
-    if width_at_sample:
-        orbit.pixel = (width_at_sample, height_at_sample or width_at_sample)
-    elif width:
-        orbit.pixel = (demagnification * width, demagnification * (height or width))
-    return orbit
+    source_to_detector = source_to_axis + axis_to_detector
+    magnification = source_to_detector / source_to_axis
+    pixel = at_detector or _scale(at_sample, magnification)
+    if is_given_cone or (settings.beam != "parallel" and _is_cone(source_to_detector, pixel, cols)):
+        return Orbit(source_to_axis=source_to_axis, source_to_detector=source_to_detector, pixel=pixel)
+    return Orbit(is_parallel=True, pixel=at_sample or _scale(at_detector, 1 / magnification))
+
+
+def _question_parallel_beam(description: ScanDescription, entry: Any, cols: int) -> None:
+    """Where the beam is parallel only for want of a distance, say so. Where it is for want of a unit, ask."""
+    path = description.path
+    names = {"source": _SOURCE_DISTANCE, "detector": _DETECTOR_DISTANCE}
+    # A distance with no unit counts as mm here, the smallest that is likely, which gives the widest fan.
+    lengths = {part: hdf5.read_length(path, entry, name, default_unit="mm") for part, name in names.items()}
+    stated = {part: length for part, length in lengths.items() if length}
+    lacks_unit = not all(hdf5.read_length(path, entry, name) for name in names.values())
+    pixel = _read_pixel(path, entry, "instrument/detector")
+
+    remedy = "give --source-to-axis and --source-to-detector in mm"
+    if len(stated) == 1:
+        (part,) = stated
+        description.notes.append(
+            f"Took the beam as parallel, since the file states only the {part}'s distance. If it is a cone, {remedy}."
+        )
+    elif stated and lacks_unit and _is_cone(sum(stated.values()), pixel, cols):
+        description.absent.append(
+            f"a unit for the distances of its source and detector, which may make a cone ({remedy}, or --beam parallel)"
+        )
 
 
 def _refuse_moving_stage(path: Path, entry: Any, is_view: np.ndarray, tolerance: float) -> None:
