@@ -62,11 +62,15 @@ class Frames:
         return np.array(list(self.read(frames)), np.float32)
 
     def sample(self, count: int) -> np.ndarray:
-        """Stack up to `count` frames, the first among them. Golden-section spacing avoids pairs of opposite views."""
+        """Stack up to `count` frames, the first among them."""
+        return self.stack(self.sample_numbers(count))
+
+    def sample_numbers(self, count: int) -> np.ndarray:
+        """The frames that `sample` takes. Golden-section spacing avoids pairs of opposite views."""
         if len(self) <= count:
-            return self.stack(np.arange(len(self)))
+            return np.arange(len(self))
         fractions = np.arange(count) * _GOLDEN_SECTION % 1
-        return self.stack(np.unique((fractions * len(self)).astype(int)))
+        return np.unique((fractions * len(self)).astype(int))
 
     def mean(self) -> np.ndarray:
         """The mean image, float32 [row, col]. One frame is held at a time."""

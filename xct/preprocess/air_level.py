@@ -7,6 +7,7 @@ thresholds are judgements, checked on simulated scans with air, truncated object
 import numpy as np
 
 from xct.errors import XctError
+from xct.geometry import Geometry
 from xct.preprocess.base import subtract, with_unused_views
 from xct.preprocess.detector_edges import edges_of, is_flat, sample_quantile, sample_views
 from xct.scan import Scan
@@ -86,20 +87,22 @@ def _follows_a_plate(images: np.ndarray, angles: np.ndarray) -> bool:
     return bool(_median_deviation(log_thickness).min() < _PLATE_EXPLAINS * _median_deviation(np.log(levels)))
 
 
-def _is_negligible(scan: Scan, level: float) -> bool:
-    return not level or abs(level) < _NEGLIGIBLE * scan.projections.max()
+def _is_negligible(images: np.ndarray, level: float) -> bool:
+    return not level or abs(level) < _NEGLIGIBLE * images.max()
 
 
 def is_a_plate(scan: Scan, level: float) -> bool:
-    """Whether flat edges that read this level see matter, and not a beam that was weaker than in the flats.
+    """Whether flat edges that read this level see matter, and not a beam that was weaker than in the flats."""
+    return edges_see_a_plate(scan.projections, scan.geometry, level)
 
-    Only an object that turns about an upright axis shows which. Seen at a slant, a plate reads alike in every view.
-    """
-    if level < 0 or _is_negligible(scan, level):
+
+def edges_see_a_plate(images: np.ndarray, geometry: Geometry, level: float) -> bool:
+    """Only an object that turns about an upright axis shows it. Seen at a slant, a plate reads alike in every view."""
+    if level < 0 or _is_negligible(images, level):
         return False
-    if not (scan.geometry.is_circular or scan.geometry.is_helical):
+    if not (geometry.is_circular or geometry.is_helical):
         return True
-    return _follows_a_plate(scan.projections, scan.geometry.angles)
+    return _follows_a_plate(images, geometry.angles)
 
 
 def note_on_plate(level: float) -> str:
@@ -115,6 +118,6 @@ def subtract_air_level(scan: Scan, level: float | None = None, in_place: bool = 
             return scan.replace(note_on_plate(level))
     if not np.isfinite(level):
         raise XctError(f"The air level is {level}. Give a finite number.")
-    if _is_negligible(scan, level):
+    if _is_negligible(scan.projections, level):
         return scan
     return subtract(scan, np.float32(level), f"Subtracted an air level of {level:.3g}.", in_place)

@@ -6,8 +6,10 @@ from enum import Enum
 import numpy as np
 
 from xct.errors import XctError
+from xct.io.frames import median_filter
 from xct.io.scans.description import ScanDescription
 from xct.io.scans.value_kind import LARGEST_TRANSMISSION, are_line_integrals
+from xct.preprocess import air_level, bad_pixels
 from xct.preprocess.base import AmbiguousScanError
 from xct.preprocess.binning import DetectorWindow
 from xct.preprocess.reference_fields import Field, average_field, flat_adds_its_pattern
@@ -16,6 +18,13 @@ _LIKE_THE_FLATS = 0.01  # views at least this bright, relative to the flats, are
 _DARK_EDGE = 0.1  # of the highest value
 _FEWEST_COUNTS = 100  # flats that read more are counts
 _SATURATED = 0.02  # of the pixels, from which it is worth saying
+_OTHER_SCALE = 1.5  # between air in the views and in the flats, either way. A source drifts by far less.
+_JUDGED_ROWS = 128  # about so many of each view are compared with the fields
+_DARKEST = 0.01  # the share of a view that is compared with the darks, more than its bad pixels
+# How far that may lie below the darks: an offset drifts by some per cent, and one near 0 is lost in the noise.
+_BELOW_DARKS = 0.2  # of the darks
+_NOISE = 0.01  # of the views' highest value
+_LEAST_TRANSMISSION = 1e-5  # keeps the logarithm finite
 _CORRECTED_ALREADY = (
     "The views lack the flats' pattern, so they were taken as flat-field corrected already, and the flats and darks "
     "were not used. If they are raw, these flats are another scan's."
@@ -82,6 +91,47 @@ def _check_darks(description: ScanDescription, sample: np.ndarray, dark: np.ndar
         raise XctError(
             f"The darks of {description.path} are brighter than its views. Check for flats swapped with them."
         )
+    rows = _judged_rows(sample)
+    above_darks = np.nan_to_num(sample[:, rows] - dark[rows], posinf=0, neginf=0)
+    darkest = np.median([np.quantile(median_filter(image), _DARKEST) for image in above_darks])
+    level = np.nanmedian(dark[rows])
+    if -darkest > max(_BELOW_DARKS * level, _NOISE * high):
+        raise XctError(
+            f"Parts of the views of {description.path} read {-darkest:.3g} less than its darks, which read "
+            f"{level:.3g}, so those are on another scale or were subtracted already. Give --darks with the views' "
+            "exposure and bit depth, or move the darks away."
+        )
+
+
+def _judged_rows(sample: np.ndarray) -> slice:
+    return slice(None, None, max(sample.shape[1] // _JUDGED_ROWS, 1))
+
+
+def _note_on_scale(description: ScanDescription, sample: np.ndarray, beam: Beam) -> str:
+    """A warning if the edges of the views see air, and it reads far from what the flats do."""
+    assert description.frames
+    if not isinstance(beam.intensity, np.ndarray):
+        return ""
+    rows = _judged_rows(sample)
+    dark = np.broadcast_to(beam.dark, beam.intensity.shape)[rows]
+    with np.errstate(all="ignore"):
+        transmission = np.nan_to_num((sample[:, rows] - dark) / beam.intensity[rows], nan=1, posinf=1, neginf=1)
+    images = -np.log(np.maximum(transmission, _LEAST_TRANSMISSION))
+    level = air_level.measure_air_level_of_counts(images, is_known=True)
+    if level is None or abs(level) < np.log(_OTHER_SCALE):
+        return ""
+    geometry = description.geometry()
+    views = description.frames.sample_numbers(bad_pixels.SAMPLE_VIEWS)
+    if geometry and air_level.edges_see_a_plate(images, geometry[views], level):
+        return ""
+
+    note = (
+        f"Air reads {np.exp(-level):.3g} times as much in the views as in the flats, so they differ in exposure, bit "
+        "depth or the number of frames summed."
+    )
+    if beam.source is BeamSource.FLATS_AND_DARKS:
+        note += " If the darks differ too, dense parts read wrongly: give --darks that were taken as the views were."
+    return note
 
 
 def _choose_air_level(given: float | None, stated: float | None, brightest: float) -> tuple[BeamSource, float]:
@@ -101,11 +151,7 @@ def choose_beam(
         sample: A few stored views, cropped to the window.
         use_fields: False leaves the flat and dark fields out of the correction.
     """
-    fields = {
-        role: average_field(frames.map_images(window.crop), role)
-        for role, frames in {"flats": description.flats, "darks": description.darks}.items()
-        if frames
-    }
+    fields = _average_fields(description, sample, window)
     flats = fields.get("flats")
     if description.holds_line_integrals is None:
         are_counts = bool(air_counts) or _are_counts(description, sample, flats.image if flats else None)
@@ -123,7 +169,20 @@ def choose_beam(
         return replace(_find_beam(description, sample, brightest, air_counts), notes=(_CORRECTED_ALREADY,))
     images = {role: field.image for role, field in fields.items()}
     beam = _find_beam(description, sample, brightest, air_counts, images.get("flats"), images.get("darks"))
-    return replace(beam, notes=tuple(field.note for field in fields.values()))
+    notes = [field.note for field in fields.values()]
+    return replace(beam, notes=(*notes, _note_on_scale(description, sample, beam)))
+
+
+def _average_fields(description: ScanDescription, sample: np.ndarray, window: DetectorWindow) -> dict[str, Field]:
+    """Those of the "flats" and "darks" that there are."""
+    fields = {}
+    if description.flats:
+        fields["flats"] = average_field(description.flats.map_images(window.crop), "flats")
+    if description.darks:
+        lit = [sample, *(field.image[None] for field in fields.values())]
+        beam = max(_quantile(images, 0.995) for images in lit)
+        fields["darks"] = average_field(description.darks.map_images(window.crop), "darks", beam)
+    return fields
 
 
 def _is_transmission(description: ScanDescription, brightest: float) -> bool:

@@ -11,6 +11,10 @@ _BLOCKS = 16  # a side, in which frames are compared. Their means have little no
 _LEVEL_CHANGE = 0.25
 _PROFILE_CHANGE = 0.02
 _TIMES_THE_USUAL = 4.0
+# Shares of what the beam reads. A detector's offset is some per cent of that.
+_LIT = 0.5  # a dark that is brighter had the beam on
+_FAINT = 0.1  # one that is fainter may well be the offset alone
+_NEAR_ZERO = 0.02  # of the offset. A map of noise or of bad pixels reads less, and no dark does.
 
 _LEAST_PATTERN = 0.002  # between neighbouring pixels' gains. Real detectors have several times that.
 _FEWEST_PIXELS = 200  # from which a spread is known to a tenth
@@ -26,18 +30,52 @@ class Field(NamedTuple):
     note: str
 
 
-def average_field(frames: Frames, role: str) -> Field:
-    """The mean of the "flats" or "darks", without those unlike the rest, as when the shutter or the stage was late."""
-    is_sound = _find_sound_frames(frames, role) if len(frames) > 1 else np.ones(1, bool)
+def average_field(frames: Frames, role: str, beam: float = np.nan) -> Field:
+    """The mean of the "flats" or "darks", without those unlike the rest, as when the shutter or the stage was late.
+
+    Args:
+        beam: What a pixel reads with the beam on, by which darks are judged. NaN if that is not known.
+    """
+    left_out = _find_faulty_frames(frames, role, beam) if len(frames) > 1 else {}
+    is_sound = np.ones(len(frames), bool)
+    notes = []
+    for fault, has_fault in left_out.items():
+        is_sound &= ~has_fault
+        if has_fault.any():
+            notes.append(
+                f"Left out {has_fault.sum()} of the {len(frames)} {role}, which {fault}. "
+                f"The first is frame {has_fault.argmax()}."
+            )
     sound = frames[np.flatnonzero(is_sound)]
-    if is_sound.all():
-        return Field(sound.mean(), len(sound), "")
-    cause = "the object was in the beam, or the beam was off" if role == "flats" else "the beam was on"
-    note = (
-        f"Left out {np.count_nonzero(~is_sound)} of the {len(frames)} {role}, which differ from the rest as if "
-        f"{cause}. The first is frame {is_sound.argmin()}."
-    )
-    return Field(sound.mean(), len(sound), note)
+    return Field(sound.mean(), len(sound), " ".join(notes))
+
+
+def _find_faulty_frames(frames: Frames, role: str, beam: float) -> dict[str, np.ndarray]:
+    """Which frames have each fault. No frame has two, and some have none."""
+    blocks = np.array([_block_means(image) for image in frames.read_all()])
+    levels: np.ndarray = blocks.mean(1)
+    is_lit = np.zeros(len(frames), bool)
+    is_empty = np.count_nonzero(blocks, axis=1) == 0
+    if role == "darks":
+        is_lit = _unless_all(levels > _LIT * beam, among=~is_lit)
+        offset = levels[levels < _FAINT * beam].max(initial=0)
+        is_empty |= np.abs(levels) < _NEAR_ZERO * offset
+    is_empty = _unless_all(is_empty, among=~is_lit)
+
+    is_left = ~(is_lit | is_empty)
+    is_odd = np.zeros(len(frames), bool)
+    is_odd[is_left] = ~_find_sound_frames(blocks[is_left], role)
+    cause = " as if the object was in the beam, or the beam was off" if role == "flats" else " in their level"
+    return {
+        "are as bright as if the beam was on": is_lit,
+        "hold next to nothing, as if they were never filled": is_empty,
+        f"differ from the rest{cause}": is_odd,
+    }
+
+
+def _unless_all(is_marked: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """The marked frames among some, or none if all of those are marked."""
+    return is_marked & among & ~is_marked[among].all()
 
 
 def _block_means(image: np.ndarray) -> np.ndarray:
@@ -49,12 +87,11 @@ def _block_means(image: np.ndarray) -> np.ndarray:
     return means.ravel()
 
 
-def _find_sound_frames(frames: Frames, role: str) -> np.ndarray:
-    blocks = np.array([_block_means(image) for image in frames.read_all()])
+def _find_sound_frames(blocks: np.ndarray, role: str) -> np.ndarray:
     levels = blocks.mean(1)
     # The majority is right. In a tie, the brighter flats and the darker darks are.
     ranked = np.argsort(levels if role == "flats" else -levels)
-    typical = ranked[len(frames) // 2]
+    typical = ranked[len(blocks) // 2]
     level = abs(levels[typical])
 
     level_change = np.abs(levels - levels[typical])

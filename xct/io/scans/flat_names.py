@@ -21,6 +21,10 @@ _FIELD_FOLDER = re.compile(
     rf"(?:flat|white|bright|open|ref|reference|air|gain|ob|ff|io|i0|dark|offset|di|df|dc|calib|calibration){_QUALIFIERS}",
     re.IGNORECASE,
 )
+# Maps that are measured from the fields and named after them.
+_MAP = re.compile(
+    r"(dark|flat)?(std|stde?v|stddev|sd|sigma|rms|var|variance|masks?|bpm|defects?|(bad|dead|hot)(pix(els?)?|px)?)(map)?"
+)
 _TOKEN = re.compile(r"[^\W_]+")  # letters and digits
 _SAME_SET = re.compile(r"\d+|fields?|frames?|images?|beams?|current|and|before|after|pre|post|start|end")
 _GENERIC_TOKENS = {"img", "image", "im", "frame", "file"}  # which name no scan
@@ -50,8 +54,15 @@ def explicit_roles(words: set[str]) -> set[str]:
     return {role for role in ROLES if any(word.startswith(role.removesuffix("s")) for word in words)}
 
 
+def is_map(words: set[str]) -> bool:
+    """Whether these name a map of noise or of bad pixels."""
+    return any(map(_MAP.fullmatch, words))
+
+
 def is_derived(words: set[str]) -> bool:
-    """Whether these name an image made from the fields, as in "flat_minus_dark" and "flatcorr"."""
+    """Whether these name an image made from the fields, as in "flat_minus_dark", "flatcorr" and "dark_std"."""
+    if is_map(words):
+        return True
     return len(explicit_roles(words)) > 1 or any(re.fullmatch(r"(flat\w*)?corr(ected)?", word) for word in words)
 
 

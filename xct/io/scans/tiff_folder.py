@@ -1,7 +1,7 @@
 """A folder or stack of TIFFs from no particular scanner: which files are projections, flats and darks."""
 
 import re
-from itertools import chain
+from itertools import chain, filterfalse
 from pathlib import Path
 from typing import NamedTuple
 
@@ -260,7 +260,7 @@ def _assign_roles(
     """The files of each role, and the strays."""
     folder = folder_of(path)
     all_words = [_distinctive_words(series, projections, folder) for series in all_series]
-    explicit = flat_names.explicit_roles(set().union(*all_words))
+    explicit = flat_names.explicit_roles(set().union(*filterfalse(flat_names.is_map, all_words)))
 
     fields: dict[str, list[Path]] = {role: [] for role in flat_names.ROLES}
     strays: list[Path] = []
