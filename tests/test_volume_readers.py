@@ -14,6 +14,7 @@ from pydicom.dataset import Dataset, FileMetaDataset
 from scipy.spatial.transform import Rotation
 
 from xct import XctError
+from xct.io import detect
 from xct.io.volumes import dicom, metaimage, npy, planes, readers, tiff
 
 VALUES = np.random.default_rng(0).integers(-1000, 2000, (11, 9, 7)).astype(np.int16)
@@ -269,6 +270,68 @@ def test_tiff_stacks(tmp_path):
     tifffile.imwrite(path, np.zeros((8, 9, 3), np.uint8))
     with pytest.raises(XctError, match="one grey 3D stack"):
         readers.read(path)
+
+
+@pytest.mark.parametrize("is_folder", [False, True])
+@pytest.mark.parametrize(
+    ("options", "spacing", "note"),
+    [
+        ({"resolution": (25, 20), "resolutionunit": "centimeter"}, (0.4, 0.5, 0.4), "No slice spacing"),
+        ({"resolution": (63.5, 63.5), "resolutionunit": "inch"}, 0.4, "No slice spacing"),
+        ({"ome": True, "metadata": {"PhysicalSizeX": 20, "PhysicalSizeY": 20}}, 0.02, "No slice spacing"),
+        ({"imagej": True, "resolution": (50, 50), "metadata": {"unit": "mm"}}, 0.02, "No slice spacing"),
+        (
+            {"imagej": True, "resolution": (254, 254), "metadata": {"unit": "inch", "spacing": 0.01}},
+            (0.1, 0.1, 0.254),
+            "",
+        ),
+        ({"imagej": True, "resolution": (72, 72), "metadata": {"unit": "inch"}}, 1, "No voxel size"),
+        ({"resolution": (96, 96), "resolutionunit": "inch"}, 1, "No voxel size"),
+        ({"resolution": (28.35, 28.35), "resolutionunit": "centimeter"}, 1, "No voxel size"),
+        ({"resolution": (25, 25), "resolutionunit": "none"}, 1, "No voxel size"),
+        ({}, 1, "No voxel size"),
+    ],
+)
+def test_a_tiff_s_stated_scale_is_used_and_the_rest_is_noted(tmp_path, is_folder, options, spacing, note):
+    images = VALUES.T.astype("f4")
+    for number, image in enumerate(images if is_folder else [images]):
+        tifffile.imwrite(tmp_path / f"s{number}.tif", image, **options)
+    with detect.open_volume(tmp_path if is_folder else tmp_path / "s0.tif") as opened:
+        np.testing.assert_allclose(opened.grid.spacing, spacing, rtol=1e-6)
+        notes = " ".join(opened.notes)
+    assert note in notes
+    assert ("is stated" in notes) == bool(note)
+
+
+def test_a_tiff_that_itk_wrote_keeps_its_pixel_size(tmp_path):
+    sitk.WriteImage(itk_image(), tmp_path / "a.tif")
+    np.testing.assert_allclose(readers.read(tmp_path / "a.tif").grid.spacing, (0.7, 1.1, 0.7), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("is_signed", "intercept", "padding", "air"),
+    [
+        (False, -1024, [("US", 65535)], -1000),
+        (False, -1024, [("US", 65535), ("US", 65000)], -1000),
+        (True, 0, [("SS", 32767)], -1000),
+        (False, -1024, [("SS", -1)], -1000),
+        (False, 0, [("US", 65535)], 0),
+    ],
+)
+def test_dicom_padding_is_air(tmp_path, is_signed, intercept, padding, air):
+    stored = np.full((4, 5), 1100)
+    stored[0] = np.mean([value for _, value in padding])
+    for height in range(2):
+        place = {"ImagePositionPatient": [0, 0, height], "ImageOrientationPatient": [1, 0, 0, 0, 1, 0]}
+        path = tmp_path / f"{height}.dcm"
+        save(path, stored, PixelSpacing=[1, 1], RescaleIntercept=intercept, PixelRepresentation=int(is_signed), **place)
+        data = pydicom.dcmread(path)
+        for keyword, (kind, value) in zip(("PixelPaddingValue", "PixelPaddingRangeLimit"), padding, strict=False):
+            data.add_new(keyword, kind, value)
+        data.save_as(path)
+    values = dicom.read(tmp_path).values
+    np.testing.assert_array_equal(values[:, 0], air)
+    np.testing.assert_array_equal(values[:, 1:], 1100 + intercept)
 
 
 @pytest.mark.parametrize("name", ["a.mha", "a.tif", "a.dcm"])

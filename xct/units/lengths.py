@@ -6,6 +6,7 @@ from xct.errors import XctError
 
 _SPELLINGS = {
     1e3: ("m", "metre", "meter"),
+    25.4: ("inch", "inches"),
     10.0: ("cm", "centimetre", "centimeter"),
     1.0: ("mm", "millimetre", "millimeter"),
     # The micro sign, the Greek letter mu, and the escape that ImageJ writes for the first.

@@ -11,7 +11,7 @@ from xct.io.frames import Frames
 from xct.io.scans import tiff_folder
 from xct.io.scans.description import ScanDescription
 from xct.io.scans.value_kind import are_line_integrals
-from xct.io.volumes import readers
+from xct.io.volumes import readers, tiff
 from xct.io.volumes.planes import Planes, load_volume, place_planes
 from xct.settings.reading import ReadSettings
 from xct.volume import Volume
@@ -59,5 +59,8 @@ def open_slices(path: Path, settings: ReadSettings) -> AbstractContextManager[Pl
     def read_plane(z: int) -> np.ndarray:
         return frames.stack(np.array([z]))[0].T
 
-    planes = place_planes(path, "TIFF slices", read_plane, frames.shape[::-1], np.eye(4))
-    return nullcontext(replace(planes, placement=np.eye(4), notes=("Took the images as slices, with voxels of 1 mm.",)))
+    calibration = tiff.read_calibration(files[0])
+    spacing = np.linalg.norm(calibration.affine[:3, :3], axis=0)
+    planes = place_planes(path, "TIFF slices", read_plane, frames.shape[::-1], np.diag([*spacing, 1]))
+    note = f"Took the images as slices. {calibration.note}".strip()
+    return nullcontext(replace(planes, placement=np.eye(4), notes=(note,)))

@@ -17,6 +17,7 @@ _DEFLATED_SYNTAX = "1.2.840.10008.1.2.1.99"
 _PREAMBLE_BYTES = 128  # come before "DICM"
 _ROUNDING = 1e-3  # of a pixel. Positions and directions are decimal text, so equal ones may differ in the last digit.
 _MOST_SERIES_LISTED = 8  # in an error message
+_AIR_HU = -1000.0
 
 # The functional group in which a multi-frame file keeps each attribute.
 _FUNCTIONAL_GROUPS = {
@@ -38,6 +39,8 @@ class Slice:
         position: Centre of the first pixel, in LPS mm.
         steps: From one column to the next, and from one row to the next, [2, 3] in mm.
         shape: Columns and rows.
+        padding: The lowest and highest of the stored values that mark pixels outside the image, if any do.
+        air: What air reads after the rescale.
     """
 
     path: Path
@@ -53,6 +56,8 @@ class Slice:
     slope: float
     intercept: float
     is_deflated: bool
+    padding: tuple[int, int] | None
+    air: float
 
     @property
     def normal(self) -> np.ndarray:
@@ -65,7 +70,7 @@ class Slice:
         return self.uid, self.frame, self.series, *self.position
 
     def read_pixels(self) -> np.ndarray:
-        """Values after the rescale slope and intercept, float32 [column, row]."""
+        """Values after the rescale slope and intercept, float32 [column, row]. Padding is air."""
         from pydicom import dcmread
         from pydicom.pixels import pixel_array
 
@@ -76,7 +81,14 @@ class Slice:
             # Given a path, pydicom reads only the frame that is asked for, but cannot inflate a file.
             source = dcmread(self.path) if self.is_deflated else self.path
             stored = pixel_array(source, index=self.frame, correct_unused_bits=True)
-        return (stored.astype(np.float32) * np.float32(self.slope) + np.float32(self.intercept)).T
+        values = stored.astype(np.float32) * np.float32(self.slope) + np.float32(self.intercept)
+        if self.padding:
+            lowest, highest = self.padding
+            is_padding = (stored >= lowest) & (stored <= highest)
+            if self.air == _AIR_HU:  # lower Hounsfield units count as air already, and stay as other readers give them
+                is_padding &= values > _AIR_HU
+            values[is_padding] = self.air
+        return values.T
 
 
 def find_series(path: Path) -> list[Slice]:
@@ -151,6 +163,8 @@ def _parse_frame(path: Path, header: Any, frame: int) -> Slice | None:
     spacing = _frame_attribute(header, frame, "PixelSpacing")  # between rows, then between columns
     if not (position and directions and spacing):
         return None
+    slope = float(_frame_attribute(header, frame, "RescaleSlope") or 1)
+    intercept = float(_frame_attribute(header, frame, "RescaleIntercept") or 0)
     return Slice(
         path=path,
         frame=frame,
@@ -162,10 +176,30 @@ def _parse_frame(path: Path, header: Any, frame: int) -> Slice | None:
         steps=np.array(directions, float).reshape(2, 3) * np.array(spacing, float)[::-1, None],
         shape=(header.Columns, header.Rows),
         thickness=float(_frame_attribute(header, frame, "SliceThickness") or 1),
-        slope=float(_frame_attribute(header, frame, "RescaleSlope") or 1),
-        intercept=float(_frame_attribute(header, frame, "RescaleIntercept") or 0),
+        slope=slope,
+        intercept=intercept,
         is_deflated=header.file_meta.get("TransferSyntaxUID") == _DEFLATED_SYNTAX,
+        padding=_read_padding(header),
+        air=_air_value(header, slope, intercept),
     )
+
+
+def _read_padding(header: Any) -> tuple[int, int] | None:
+    value = header.get("PixelPaddingValue")
+    if not isinstance(value, int):
+        return None
+    limit = header.get("PixelPaddingRangeLimit")
+    ends = np.array([value, limit if isinstance(limit, int) else value])
+    # Writers mix up the signed and the unsigned type of these tags. Their 16 bits mean what a pixel's would.
+    ends = ends.astype(np.int16 if header.get("PixelRepresentation") else np.uint16)
+    return int(ends.min()), int(ends.max())
+
+
+def _air_value(header: Any, slope: float, intercept: float) -> float:
+    """That of Hounsfield units for a CT image whose values can reach it, and otherwise 0."""
+    lowest_stored = -(2 ** (header.get("BitsStored", 16) - 1)) if header.get("PixelRepresentation") else 0
+    is_hounsfield = header.get("Modality") == "CT" and slope * lowest_stored + intercept <= _AIR_HU
+    return _AIR_HU if is_hounsfield else 0.0
 
 
 def _frame_attribute(header: Any, frame: int, keyword: str) -> Any:

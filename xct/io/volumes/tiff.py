@@ -1,10 +1,10 @@
-"""A volume as one TIFF file, with a page for each plane along z. ImageJ's and OME's calibrations are read."""
+"""A volume as one TIFF file, with a page for each plane along z. OME's, ImageJ's or TIFF's own scale is read."""
 
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,17 +18,32 @@ _KIND = "a TIFF volume"
 # TIFF's offsets have 32 bits, and the tags need room too. ImageJ's larger files list only their first page.
 _MOST_BYTES = 2**32 - 2**25
 _STRAIGHT_LINE = 0  # ImageJ's number for the calibration function c0 + c1 * value
+_RESOLUTION_UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}  # by their numbers in the ResolutionUnit tag
+# What programs write for screens and printers, whatever the image shows.
+_DEFAULT_DPI = (72, 75, 96, 100, 120, 144, 150, 180, 200, 240, 300, 350, 360, 400, 600, 1200, 2400)
+_DPI_ROUNDING = 1e-3  # relative, as when 72 dpi is stored as 28.35 a cm
+
+
+class Calibration(NamedTuple):
+    """The `affine` from voxel indices to mm, whether the file states the slice spacing, and what was assumed."""
+
+    affine: np.ndarray
+    has_spacing: bool
+    note: str
 
 
 def has_slice_spacing(path: Path) -> bool:
     """Whether a file gives the distance between its pages as a length, which a stack of projections does not."""
     if path.suffix.lower() not in (".tif", ".tiff") or not path.is_file():
         return False
+    return read_calibration(path).has_spacing
+
+
+def read_calibration(path: Path) -> Calibration:
     import tifffile
 
     with reading(path, "a TIFF file"), tifffile.TiffFile(path) as file:
-        _, has_spacing = _read_calibration(path, file)
-        return has_spacing
+        return _read_calibration(path, file)
 
 
 def is_export(path: Path) -> bool:
@@ -56,7 +71,7 @@ def open_volume(path: Path) -> Iterator[Planes]:
             tags = file.imagej_metadata or {}
             if tags.get("images", count) != count:
                 raise ValueError(f"it holds {count} of its {tags['images']} planes")
-            affine, _ = _read_calibration(path, file)
+            affine, _, note = _read_calibration(path, file)
 
         def plane(k: int) -> np.ndarray:
             values = read_page(k).T
@@ -66,7 +81,8 @@ def open_volume(path: Path) -> Iterator[Planes]:
             return values
 
         rows, cols = file.pages.first.shape
-        yield place_planes(path, _KIND, plane, (cols, rows, count), affine, str(tags.get("Info", "")))
+        planes = place_planes(path, _KIND, plane, (cols, rows, count), affine, str(tags.get("Info", "")))
+        yield planes.with_note(note) if note else planes
 
 
 def _open_pages(path: Path, file: Any) -> tuple[Callable[[int], np.ndarray], int]:
@@ -93,42 +109,74 @@ def _open_pages(path: Path, file: Any) -> tuple[Callable[[int], np.ndarray], int
     return read_page, count
 
 
-def _read_calibration(path: Path, file: Any) -> tuple[np.ndarray, bool]:
-    """The affine from voxel indices to mm, and whether the file gives a distance between its planes."""
-    return _read_ome_calibration(file) if file.is_ome else _read_imagej_calibration(path, file)
+def _read_calibration(path: Path, file: Any) -> Calibration:
+    tags = file.imagej_metadata or {}
+    if "xct_affine" in tags and tags.get("unit") in MILLIMETRES:
+        check_format_version(tags["xct_format_version"], FORMAT_VERSION, path)
+        return Calibration(np.array(json.loads(tags["xct_affine"])), "spacing" in tags, "")
+
+    sizes = _read_ome_sizes(file) or _read_imagej_sizes(file) or _read_resolution_tags(file)
+    if not sizes:
+        return Calibration(np.eye(4), False, "No voxel size is stated, so took voxels of 1 mm.")
+    first_size = next(iter(sizes.values()))
+    affine = np.diag([*(sizes.get(axis, first_size) for axis in "xyz"), 1])
+    affine[:3, 3] = -affine[:3, :3] @ [tags.get(f"{axis}origin", 0) for axis in "xyz"]
+
+    note = ""
+    if "z" not in sizes:
+        note = f"No slice spacing is stated, so took it to be the pixels' width, {first_size:.4g} mm."
+    elif len(sizes) < 3:
+        note = f"The pixel size is not stated in full, so took what is missing to be {first_size:.4g} mm."
+    return Calibration(affine, "z" in sizes, note)
 
 
-def _read_ome_calibration(file: Any) -> tuple[np.ndarray, bool]:
+def _read_ome_sizes(file: Any) -> dict[str, float]:
+    """A voxel's size in mm along those of "x", "y" and "z" for which one is stated."""
     import tifffile
 
-    images = tifffile.xml2dict(file.ome_metadata)["OME"]["Image"]
-    image = images[0] if isinstance(images, list) else images
-    pixels = image["Pixels"]
+    if not file.is_ome:
+        return {}
+    images = tifffile.xml2dict(file.ome_metadata)["OME"].get("Image")
+    if not images:  # the metadata of a series may lie in another of its files
+        return {}
+    pixels = (images[0] if isinstance(images, list) else images)["Pixels"]
 
-    affine = np.eye(4)
-    for axis, key in enumerate(["PhysicalSizeX", "PhysicalSizeY", "PhysicalSizeZ"]):
-        if key in pixels:
-            unit = pixels.get(f"{key}Unit", "µm")  # the OME schema's default
-            affine[axis, axis] = pixels[key] * MILLIMETRES[unit]
-    return affine, "PhysicalSizeZ" in pixels
+    sizes = {}
+    for axis in "xyz":
+        key = f"PhysicalSize{axis.upper()}"
+        unit = pixels.get(f"{key}Unit", "µm")  # the OME schema's default
+        if key in pixels and unit != "pixel":
+            sizes[axis] = pixels[key] * MILLIMETRES[unit]
+    return sizes
 
 
-def _read_imagej_calibration(path: Path, file: Any) -> tuple[np.ndarray, bool]:
+def _read_imagej_sizes(file: Any) -> dict[str, float]:
     tags = file.imagej_metadata or {}
-    if tags.get("unit") not in MILLIMETRES:
-        return np.eye(4), False
+    unit = tags.get("unit")
+    if unit not in MILLIMETRES:
+        return {}
+    x_unit, y_unit, z_unit = (MILLIMETRES[tags.get(key, unit)] for key in ("unit", "yunit", "zunit"))
+    across, down = file.pages.first.resolution
+    if unit == "inch" and _is_default_dpi(across):  # ImageJ keeps what it found in the file that it opened
+        return {}
+    sizes = {"x": x_unit / across, "y": y_unit / down}
+    return sizes | {"z": z_unit * tags["spacing"]} if "spacing" in tags else sizes
 
-    pixel_size = 1 / np.array(file.pages.first.resolution)
-    spacing = [*pixel_size, tags.get("spacing", 1)]
-    units = [MILLIMETRES[tags.get(key, tags["unit"])] for key in ("unit", "yunit", "zunit")]
-    origin_in_voxels = [tags.get(f"{axis}origin", 0) for axis in "xyz"]
-    affine = np.diag([*np.multiply(spacing, units), 1])
-    affine[:3, 3] = -affine[:3, :3] @ origin_in_voxels
 
-    if "xct_affine" in tags:
-        check_format_version(tags["xct_format_version"], FORMAT_VERSION, path)
-        affine = np.array(json.loads(tags["xct_affine"]))
-    return affine, "spacing" in tags
+def _read_resolution_tags(file: Any) -> dict[str, float]:
+    page = file.pages.first
+    unit = _RESOLUTION_UNITS.get(page.resolutionunit)
+    fractions = [page.tags.valueof(name, (0, 0)) for name in ("XResolution", "YResolution")]
+    if not unit or not np.all(fractions):
+        return {}
+    across, down = (pixels / length for pixels, length in fractions)
+    if across == 1 or _is_default_dpi(across * MILLIMETRES["inch"] / MILLIMETRES[unit]):
+        return {}
+    return {"x": MILLIMETRES[unit] / across, "y": MILLIMETRES[unit] / down}
+
+
+def _is_default_dpi(dpi: float) -> bool:
+    return bool(np.isclose(dpi, _DEFAULT_DPI, rtol=_DPI_ROUNDING).any())
 
 
 def write(path: Path, planes: Planes) -> None:
