@@ -22,11 +22,10 @@ from xct.units import angles
 # The names that an array may have, the preferred one first. Those not listed have one name.
 _NAMES = {
     "projections": ("projections", "sinogram"),
-    "angles": ("angles", "angles_deg", "angles_rad", "theta"),
+    "angles": ("angles_deg", "angles_rad", "angles", "theta"),
     "sid": ("sid", "sod", "dso", "source_to_axis"),
     "sdd": ("sdd", "dsd", "source_to_detector"),
     "du": ("du", "pixel", "pixel_size"),
-    "dv": ("dv", "du", "pixel", "pixel_size"),
     "flats": ("flats", "flat"),
     "darks": ("darks", "dark"),
 }
@@ -37,6 +36,8 @@ _REQUIRED = {
     "sdd": {"geometry", "source_to_detector"},
     "du": {"geometry", "pixel_size"},
 }
+_SAME_NUMBER = 1e-4  # relative, or in radians. One of two copies may have been rounded.
+_SAME_FIELD = 0.02  # relative, between the level of some frames and that of their mean or median
 
 
 class _Arrays:
@@ -45,11 +46,23 @@ class _Arrays:
     def __init__(self, path: Path, file: Any) -> None:
         self.path = path
         self.file = file
-        self._keys = {key.lower(): key for key in file.files}
+        self._names = dict(_NAMES)
+        if self._sid_reaches_detector():
+            self._names["sid"] = tuple(name for name in _NAMES["sid"] if name != "sid")
+            self._names["sdd"] = (*_NAMES["sdd"], "sid")
+
+    def _sid_reaches_detector(self) -> bool:
+        """SID is the source-to-isocentre distance to some. Beside a shorter SOD, it is the source-to-image distance."""
+        keys = self.keys("sid")
+        return len(keys) > 1 and keys[0].lower() == "sid" and self.file[keys[0]].min() > self.file[keys[1]].max()
+
+    def keys(self, name: str) -> list[str]:
+        """Every name under which the file stores an array, the preferred one first."""
+        return [key for alias in self._names.get(name, (name,)) for key in self.file.files if key.lower() == alias]
 
     def key(self, name: str) -> str:
         """The name under which the file stores an array, or "" if it has none."""
-        return next((self._keys[alias] for alias in _NAMES.get(name, (name,)) if alias in self._keys), "")
+        return next(iter(self.keys(name)), "")
 
     def __contains__(self, name: str) -> bool:
         return bool(self.key(name))
@@ -88,6 +101,7 @@ def describe(path: Path, settings: ReadSettings) -> ScanDescription | Scan:
         arrays = _Arrays(path, file)
         if "projections" not in arrays:
             raise arrays.missing_error("projections")
+        _refuse_conflicts(arrays, settings)
         beam = _read_beam(arrays, settings)
         frames = _open_projections(arrays)
 
@@ -106,6 +120,39 @@ def describe(path: Path, settings: ReadSettings) -> ScanDescription | Scan:
         if description.alternative:
             _add_fields(description.alternative, arrays)
         return description
+
+
+def _refuse_conflicts(arrays: _Arrays, settings: ReadSettings) -> None:
+    """Raise if two names of one quantity hold different things, unless something else stands in for it."""
+    for name in _NAMES:
+        if settings.given().keys() & _REQUIRED.get(name, {name}) or (name in _REQUIRED and "vectors" in arrays):
+            continue
+        keys = arrays.keys(name)
+        for other in keys[1:]:
+            if not _agree(arrays.file, name, keys[0], other):
+                raise XctError(
+                    f"{keys[0]} and {other} in {arrays.path} differ, and xct reads both names as one quantity. "
+                    "Keep the right one, and rename or remove the other."
+                )
+
+
+def _agree(file: Any, name: str, preferred: str, other: str) -> bool:
+    """Whether the array under the `other` key repeats the `preferred` one, or may be derived from it."""
+    if name == "projections":  # too large to compare. A sinogram of another shape is a part of them, or reordered.
+        members = [file.zip.getinfo(f"{key}.npy") for key in (preferred, other)]
+        shapes = []
+        for member in members:
+            with file.zip.open(member) as opened:
+                shapes.append(_read_npy_header(opened)[0])
+        return shapes[0] != shapes[1] or members[0].CRC == members[1].CRC
+
+    first, second = (np.ravel(file[key]).astype(float) for key in (preferred, other))
+    if name in ("flats", "darks"):
+        return bool(np.isclose(np.nanmean(first), np.nanmean(second), rtol=_SAME_FIELD))
+    if name == "angles":  # either may be in radians
+        pairs = [(first, second), (np.radians(first), second), (first, np.radians(second))]
+        return len(first) == len(second) and any(np.allclose(*pair, _SAME_NUMBER, _SAME_NUMBER) for pair in pairs)
+    return bool(np.ptp(np.concatenate([first, second])) <= _SAME_NUMBER * np.abs(first).max())
 
 
 def _read_beam(arrays: _Arrays, settings: ReadSettings) -> str | None:
@@ -165,7 +212,7 @@ def _read_orbit(arrays: _Arrays, settings: ReadSettings, is_parallel: bool) -> O
         orbit.set_angles(arrays.path, arrays["angles"], unit)
 
     width = arrays.length("du")
-    height = arrays.length("dv")
+    height = arrays.length("dv") if "dv" in arrays else width
     if width is not None and height is not None:
         orbit.pixel = (width, height)
     else:
