@@ -7,7 +7,7 @@ from torch import Tensor
 from xct import devices
 from xct.errors import XctError
 from xct.ops import kernels
-from xct.ops.backprojection import backproject_voxel_driven
+from xct.ops.backprojection import VoxelDrivenBackprojector
 from xct.ops.projector import Projector
 from xct.ops.resize import bin_to_grid
 from xct.scan import Scan
@@ -48,16 +48,17 @@ class Sart:
         self._weights = torch.where(crosses_grid, relaxation / ray_lengths, 0)
 
         order = _golden_order(geometry.angles) if spread else np.argsort(geometry.angles, kind="stable")
-        self._views = [(slice(view, view + 1), geometry[view]) for view in order]
+        self._views = [slice(view, view + 1) for view in order]
+        self._backprojector = VoxelDrivenBackprojector(scan.grid, geometry)
 
     def sweep(self, volume: Tensor) -> float:
         """Correct the volume in place. Returns the norm of the residuals that were corrected, over the views'."""
         residual_norms = []
-        for view, geometry in self._views:
+        for view in self._views:
             residual = self.projector.forward(volume, view).sub_(self.measured[view])
             residual_norms.append(residual.norm())
             correction = residual.mul_(self._weights[view]).neg_()
-            backproject_voxel_driven(volume, correction, self.grid, geometry, floor=0)
+            self._backprojector.add(volume, correction, view, floor=0)
         return float(torch.stack(residual_norms).norm() / self.measured_norm)
 
     def solve(self, sweeps: int) -> Tensor:
