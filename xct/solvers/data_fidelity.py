@@ -61,14 +61,18 @@ class RampWeightedLeastSquares(LeastSquares):
     Args:
         knee: The frequency from which the filter is flat, in cycles a pixel.
         feedback_steps: For how many steps the sum grows.
+        reliability: Each ray's [view, row, col], up to 1: the usual noise over its own. Its square weighs the ray.
 
     Attributes:
         frequencies: Those of the cosines along a row, in cycles a pixel.
         gains: The filter's at each of them.
     """
 
-    def __init__(self, measured: np.ndarray, knee: float, feedback_steps: float = math.inf) -> None:
+    def __init__(
+        self, measured: np.ndarray, knee: float, feedback_steps: float = math.inf, reliability: np.ndarray | None = None
+    ) -> None:
         super().__init__(measured)
+        self._reliability = None if reliability is None else kernels.to_column_major(kernels.as_float32(reliability))
         views, rows, cols = measured.shape
         self.frequencies = (np.arange(cols) + 0.5) / (2 * cols)
         self.gains = np.sin(np.pi / 2 * np.minimum(self.frequencies / knee, 1))
@@ -80,9 +84,16 @@ class RampWeightedLeastSquares(LeastSquares):
         self._low_gains = devices.put(self.gains[:below_knee, None]).float()
         self._residual_sum = kernels.zeros((views, below_knee, rows))
 
+    def residual(self, predicted: Tensor) -> Tensor:
+        """Each ray's is multiplied by its reliability."""
+        return self._discount(super().residual(predicted))
+
     def weigh(self, images: Tensor) -> Tensor:
-        low = self._cosines @ images.mT
-        return self._add_cosines(images, low.mul_(self._low_gains - 1), 1)
+        low = self._cosines @ self._discount(images).mT
+        return self._discount(self._add_cosines(images, low.mul_(self._low_gains - 1), 1))
+
+    def _discount(self, images: Tensor) -> Tensor:
+        return images if self._reliability is None else images.mul_(self._reliability)
 
     def gradient(self, residual: Tensor) -> Tensor:
         return self._scaled_gradient(residual, 1)
@@ -96,7 +107,7 @@ class RampWeightedLeastSquares(LeastSquares):
             self._feedback_steps_left -= 1
             self._update_residual_sum(low)
         change = low.mul_(self._low_gains - 1).addcmul_(self._low_gains, self._residual_sum)
-        return self._add_cosines(residual, change, factor)
+        return self._discount(self._add_cosines(residual, change, factor))
 
     def _update_residual_sum(self, low: Tensor) -> None:
         held_back = (self._residual_sum + low).mul_(1 - self._low_gains)

@@ -21,7 +21,7 @@ from xct.scan import Scan
 from xct.settings.solver import TvSettings
 from xct.solvers.data_fidelity import RampWeightedLeastSquares, norm_over_ranks
 from xct.solvers.forward_model import ForwardModel
-from xct.solvers.noise import estimate_noise
+from xct.solvers.noise import estimate_noise, estimate_reliability
 from xct.solvers.priors import StructureTensorTV
 from xct.solvers.proximal_gradient import MOMENTUM, STEP, ProximalGradient, lipschitz_constant
 from xct.solvers.sart import coarse_sart, mass_quantile
@@ -75,12 +75,15 @@ def _views_per_radian(geometry: Geometry) -> float:
 class _Level:
     """The forward model and the data term on one grid. Ranks that share a reconstruction each take some views.
 
+    Args:
+        line_integral_unit: Turns the scan's projections into -ln(I / I0).
+
     Attributes:
         scan: With pixels as large as the voxels.
         sampling: The Lipschitz constant, divided by this, is about the same on every grid.
     """
 
-    def __init__(self, scan: Scan, grid: Grid, feedback_steps: float = math.inf) -> None:
+    def __init__(self, scan: Scan, grid: Grid, line_integral_unit: float, feedback_steps: float = math.inf) -> None:
         self.scan = bin_to_grid(scan, grid, sharp=True)
         geometry = self.scan.geometry
         ranks = solver_group.world_size()
@@ -93,7 +96,13 @@ class _Level:
         self.model = ForwardModel(grid, geometry, tolerance=_PROJECTOR_TOLERANCE).select(own_views)
         # Above this frequency, neighbouring views no longer overlap in the Fourier plane.
         knee = 2 * _views_per_radian(scan.geometry) / grid.size[:2].max()
-        self.data_fidelity = RampWeightedLeastSquares(self.scan.projections[own_views], knee * width, feedback_steps)
+        reliability = estimate_reliability(self.scan.projections, line_integral_unit)
+        self.data_fidelity = RampWeightedLeastSquares(
+            self.scan.projections[own_views],
+            knee * width,
+            feedback_steps,
+            None if reliability is None else reliability[own_views],
+        )
 
     def noise_in_a_step(self, step: float) -> float:
         """The standard deviation of the noise that one gradient step carries into a voxel."""
@@ -153,7 +162,8 @@ class TvSolver:
         self._softness = settings.softness
 
         scaled = scan.rescaled(1 / scan.grid.size.max(), self.unit)
-        self._full = _Level(scaled, scaled.grid, _FEEDBACK_STEPS)
+        self._line_integral_unit = self.unit * scan.grid.size.max()
+        self._full = _Level(scaled, scaled.grid, self._line_integral_unit, _FEEDBACK_STEPS)
         small = self._level(min(self._size, _STEP_GRID))
         self._step = STEP * small.sampling / lipschitz_constant(small.model, small.data_fidelity)
 
@@ -197,7 +207,9 @@ class TvSolver:
         return {"iterations": self._schedule.iterations, "prior_strength": float(self.strength)}
 
     def _level(self, size: int) -> _Level:
-        return self._full if size == self._size else _Level(self._full.scan, self._full.scan.grid.resized(size))
+        if size == self._size:
+            return self._full
+        return _Level(self._full.scan, self._full.scan.grid.resized(size), self._line_integral_unit)
 
     def _iterate(
         self,
