@@ -3,12 +3,12 @@
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from xct.geometry import Geometry, norm
+from xct.geometry import Geometry
 from xct.ops.resize import resize_detector
 from xct.preprocess.binning import rescale_column
+from xct.preprocess.enclosing_grid import enclosing_grid, find_truncated_sides, grid_for_object
 from xct.scan import Scan
 from xct.solvers.sart import Sart
-from xct.volume import Grid
 
 _BAND_ASPECT = 8  # columns for each row of the band
 _BAND_ROWS = 4  # to which it is binned
@@ -16,10 +16,6 @@ _SHOWS_OBJECT = 0.5  # of the highest contrast of any band
 _SWEEPS = 10
 _RELAXATION = 0.8
 _SMOOTHING = 0.7  # pixels. Smooth views suit any lattice of voxels equally, wherever the axis falls between pixels.
-_TRUNCATED = 0.1  # of the highest line integral, at an edge
-_ROOM = 1.05  # the grid's radius, relative to the field of view's
-_ROOM_IF_TRUNCATED = 1.5
-_CLEAR_OF_SOURCE = 0.68  # of its distance: under 1 / √2, so that the grid's corners clear it too
 _STRIDE = 0.5  # of the probe's pixels
 _MOST_STRIDES = 12
 
@@ -41,20 +37,7 @@ def central_band(scan: Scan) -> Scan:
     height -= height % rows
     images = scan.projections[:, first : first + height].reshape(len(geometry), rows, -1, geometry.cols).mean(2)
     band = geometry.window(range(first, first + height), range(geometry.cols)).resized(rows, geometry.cols)
-    return scan.views_alone(projections=images, geometry=band, grid=_enclosing_grid(band, 1))
-
-
-def _enclosing_grid(geometry: Geometry, room: float) -> Grid:
-    """A grid that holds every ray within the field of view, widened by a factor."""
-    spacing = geometry.default_grid().spacing
-    reach = max(geometry.axis_column, geometry.cols - 1 - geometry.axis_column)
-    radius = room * (reach + 2) * spacing[0]
-    if not geometry.is_parallel:
-        radius = min(radius, _CLEAR_OF_SOURCE * norm(geometry.source[:, :2]).min())
-    low, high = geometry.z_range(radius)
-    side = max(int(2 * radius / spacing[0]), 1)
-    slices = round((high - low) / spacing[2]) + 1
-    return Grid((side, side, slices), spacing, (0, 0, (low + high) / 2))
+    return scan.views_alone(projections=images, geometry=band, grid=enclosing_grid(band, 1))
 
 
 class Probe:
@@ -68,7 +51,7 @@ class Probe:
         few = resize_detector(band.limit_views(views), band.geometry.rows, min(cols, band.geometry.cols))
         images = gaussian_filter1d(few.projections, _SMOOTHING, mode="nearest")
         self._scan = few.replace(projections=images)
-        self._truncated_sides = images[..., [0, -1]].max((0, 1)) > _TRUNCATED * images.max()
+        self._truncated_sides = find_truncated_sides(images)
         self.pixel = band.geometry.cols / few.geometry.cols
 
     def _geometry(self, column: float, reverse: bool) -> Geometry:
@@ -78,8 +61,7 @@ class Probe:
     def misfit(self, column: float, reverse: bool, near: float | None = None) -> float:
         """The squared residual with the axis at a column of the band, on the grid that suits the column `near`."""
         framing = self._geometry(column if near is None else near, reverse)
-        long_side = int(2 * framing.axis_column < framing.cols)
-        grid = _enclosing_grid(framing, _ROOM_IF_TRUNCATED if self._truncated_sides[long_side] else _ROOM)
+        grid = grid_for_object(framing, self._truncated_sides)
         solver = Sart(self._scan.replace(geometry=self._geometry(column, reverse), grid=grid), _RELAXATION)
         return solver.relative_misfit(solver.solve(_SWEEPS)) ** 2 + 1e-8
 
