@@ -14,7 +14,7 @@ INTRODUCTION = """# Command reference
 
 Generated from `--help` by `python docs/reference.py`. `xct methods METHOD` lists the settings of `--set`."""
 # Of the help. Each gets a section of its own.
-SHARED_PANELS = ("Reading a scan", "Corrections", "Centre of rotation and region of interest")
+SHARED_PANELS = ("Reading a scan", "Corrections", "Self-calibration", "Centre of rotation and region of interest")
 BUILT_IN = {
     method.name: method.spec
     for method in sorted(registry.methods(), key=lambda method: method.name != registry.DEFAULT)

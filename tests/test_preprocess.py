@@ -147,6 +147,7 @@ def test_the_pixels_are_validated_once_for_a_run(clean, monkeypatch):
 NOTES = {
     "correct_flat_field": "with the flats",
     "fill_bad_pixels": "dead pixels",
+    "remove_outliers": "Removed zingers",
     "drop_repeated_view": "repeats the first",
     "drop_blank_views": "beam was off",
     "subtract_air_level": "Subtracted an air level",
@@ -160,6 +161,7 @@ def flawed_files(balls, tmp_path):
     images[7] += 7
     counts = np.rint(AIR * np.exp(-images)).astype(np.uint16)
     counts[:, 14, 30] = 0
+    counts[3, 12, 25] = 65_000
     for number, image in enumerate(counts):
         tifffile.imwrite(tmp_path / f"view_{number:02}.tif", image)
     tifffile.imwrite(tmp_path / "flat.tif", np.full((30, 64), AIR, np.uint16))

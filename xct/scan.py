@@ -32,6 +32,7 @@ class Scan:
         per_view: Arrays with an entry for each view, by name. They follow their views through every selection.
             A scan read from a scanner's files has "number": each view's place there.
         truncated_sides: Whether the object reaches past the detector's left and right sides. None if not judged yet.
+        calibration: The flaws that were measured in the views and removed, as `run.json` holds them.
     """
 
     projections: np.ndarray
@@ -44,6 +45,7 @@ class Scan:
     placement: np.ndarray | None
     per_view: dict[str, np.ndarray]
     truncated_sides: tuple[bool, bool] | None
+    calibration: dict[str, Any]
 
     def __init__(
         self,
@@ -66,6 +68,7 @@ class Scan:
         self.placement = placement
         self.per_view = {name: np.asarray(values) for name, values in (per_view or {}).items()}
         self.truncated_sides = None
+        self.calibration = {}
         self._check_shapes()
         self._check_finite()
         self.grid = grid or (reference.grid if reference else geometry.default_grid())

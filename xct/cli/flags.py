@@ -38,12 +38,14 @@ def named_method(args: list[str]) -> str | None:
 def scan_panels() -> dict[str, Any]:
     """The settings models of every verb that reads a scan, as `with_flags` takes them."""
     from xct.settings.alignment import AlignSettings
+    from xct.settings.calibration import CalibrationSettings
     from xct.settings.corrections import CorrectionSettings
     from xct.settings.reading import ReadSettings
 
     return {
         "Reading a scan": ReadSettings,
         "Corrections": CorrectionSettings,
+        "Self-calibration": CalibrationSettings,
         "Centre of rotation and region of interest": AlignSettings,
     }
 

@@ -34,6 +34,8 @@ def make_run(solution: Solution, input_name: str, views: int, load_seconds: floa
     record |= {"views": views, "grid": asdict(solution.grid)}
     if scan and scan.whole:
         record["whole_grid"] = asdict(scan.whole)
+    if scan and scan.calibration:
+        record["calibration"] = scan.calibration
     record |= {
         "notes": solution.notes,
         "interrupted": solution.interrupted,

@@ -10,7 +10,7 @@ from xct.errors import XctError
 from xct.geometry import Geometry
 from xct.geometry.view_selection import select_even_views, split_views
 from xct.io.scans.description import ScanDescription
-from xct.preprocess import air_level, line_integrals, repeated_view
+from xct.preprocess import air_level, line_integrals, outliers, repeated_view
 from xct.preprocess.angle_unit import resolve_angle_unit
 from xct.preprocess.axis_order import resolve_axis_order
 from xct.preprocess.base import IS_UNUSED, AmbiguousScanError, split_off_unused, subtract
@@ -18,11 +18,12 @@ from xct.preprocess.beam_drift import correct_beam_drift
 from xct.preprocess.beam_intensity import BeamSource
 from xct.preprocess.binning import DetectorWindow, choose_window, rescale_column
 from xct.preprocess.blank_views import drop_blank_views, refuse_blank_ends
+from xct.preprocess.calibration.correction import calibrate_with, straighten_detector
 from xct.preprocess.centre_of_rotation.correction import AxisHints, find_centre_of_rotation, set_centre_of_rotation
 from xct.preprocess.centre_of_rotation.search import SEARCH_VIEWS
 from xct.preprocess.offset_detector import check_coverage
 from xct.preprocess.region_of_interest import select_region, select_slice
-from xct.preprocess.rings import suppress_rings
+from xct.preprocess.rings import suppress_evident_rings, suppress_rings
 from xct.scan import Scan
 from xct.settings.scan import ScanSettings
 
@@ -59,7 +60,15 @@ def preprocess_files(description: ScanDescription, settings: ScanSettings) -> Sc
         binning=binning,
         guesses=[column for column in guesses if 0 < column < scan.geometry.cols - 1],
     )
-    return _correct_geometry(scan, settings, window, hints, calibration)
+    if settings.calibrate and settings.find_axis:
+        scan = straighten_detector(scan)
+        calibration = calibration and straighten_detector(calibration)
+    scan = _correct_geometry(scan, settings, window, hints, calibration)
+    if settings.rings is None:
+        scan = suppress_evident_rings(scan, in_place=True)
+    if description.darks and settings.dark_level is None:
+        settings = settings.model_copy(update={"dark_level": 0.0})
+    return calibrate_with(scan, settings, settings.find_axis, settings.seeks_axis, window.binning, in_place=True)
 
 
 def preprocess_scan(scan: Scan, settings: ScanSettings, name: str) -> Scan:
@@ -71,7 +80,8 @@ def preprocess_scan(scan: Scan, settings: ScanSettings, name: str) -> Scan:
         window = choose_window(scan.geometry, settings, None, is_sized=True)
         scan = window.apply(scan)
     _require_matter(scan, name)
-    return _correct_geometry(scan, settings, window)
+    scan = _correct_geometry(scan, settings, window)
+    return calibrate_with(scan, settings.model_copy(update={"calibrate": False}), binning=window.binning)
 
 
 def apply_given_axis(scan: Scan, settings: ScanSettings, first_column: int = 0, binning: int = 1) -> Scan:
@@ -125,7 +135,7 @@ def _read_views(
     scan = Scan(images, geometry[numbers], grid, notes=tuple(filter(None, notes)), per_view=per_view)
     if checks_ends:
         refuse_blank_ends(scan, dict(zip(ends, end_images, strict=True)), description.path)
-    scan = _correct_values(scan, reader.beam_source, settings, description.path)
+    scan = _correct_values(scan, reader.beam_source, settings, description.path, reader.outliers_removed)
     if scan.per_view[IS_UNUSED].all():
         raise XctError(f"The beam was off in the views kept of {description.path}. Keep more --views.")
     scan = split_off_unused(scan)
@@ -136,8 +146,9 @@ def _read_views(
 
     calibration = Scan(fixed_images, geometry[fixed])
     with suppress(AmbiguousScanError):  # the views that are kept have decided that
-        without_rings = settings.model_copy(update={"rings": False})  # so few views would take detail for stripes
-        calibration = _correct_values(calibration, reader.beam_source, without_rings, description.path)
+        # So few views would take detail for stripes or outliers.
+        plain = settings.model_copy(update={"rings": False, "remove_outliers": False})
+        calibration = _correct_values(calibration, reader.beam_source, plain, description.path)
     return scan, calibration
 
 
@@ -146,12 +157,16 @@ def _may_end_in_flats(description: ScanDescription, settings: ScanSettings) -> b
     return settings.drop_blank_views and description.format == "TIFF" and not (settings.angles or settings.geometry)
 
 
-def _correct_values(scan: Scan, beam: BeamSource, settings: ScanSettings, path: Path) -> Scan:
+def _correct_values(
+    scan: Scan, beam: BeamSource, settings: ScanSettings, path: Path, outliers_removed: int = 0
+) -> Scan:
     """The corrections of line integrals. They overwrite the scan's projections."""
     if settings.drop_blank_views and beam is not BeamSource.NOT_NEEDED:
         scan = drop_blank_views(scan)
     if beam is not BeamSource.USER:
         scan = _normalise_to_air(scan, beam, settings, path)
+    if settings.remove_outliers:
+        scan = outliers.remove_transient_spots(scan, outliers_removed)
     if settings.rings:
         scan = suppress_rings(scan, in_place=True)
     return scan

@@ -10,6 +10,7 @@ from xct.preprocess import bad_pixels
 from xct.preprocess.beam_intensity import BeamSource, choose_beam, note_on_saturation
 from xct.preprocess.binning import DetectorWindow
 from xct.preprocess.flat_field import ViewConverter
+from xct.preprocess.outliers import OutlierFilter
 from xct.settings.scan import ScanSettings
 
 _BYTES_A_PIXEL = 5  # of the views that are kept: a float32, and a little to work in
@@ -38,7 +39,7 @@ def require_memory(whole: Geometry, kept: Geometry, views: int) -> None:
 
 
 class LineIntegralReader:
-    """Crops, corrects the flat field, fills bad pixels, takes the logarithm and bins, a view at a time.
+    """Crops, corrects the flat field, fills bad pixels, takes the logarithm, removes zingers and bins, view by view.
 
     Attributes:
         beam_source: Where the beam's intensity came from.
@@ -50,23 +51,34 @@ class LineIntegralReader:
         self._window = window
         self._frames = description.frames.map_images(window.crop)
 
-        sample = self._frames.sample(bad_pixels.SAMPLE_VIEWS)
+        sample_numbers = self._frames.sample_numbers(bad_pixels.SAMPLE_VIEWS)
+        sample = self._frames.stack(sample_numbers)
         beam = choose_beam(description, sample, window, settings.air_counts, settings.correct_flat_field)
         self.beam_source = beam.source
         self._beam_notes = beam.notes
         self._convert = ViewConverter(sample, beam.intensity, beam.dark, settings.fill_bad_pixels)
+        self._outliers = None
+        if settings.remove_outliers:
+            self._outliers = OutlierFilter(np.array(list(map(self._convert, sample, sample_numbers))))
         self._saturation = note_on_saturation(sample, self._frames.dtype) if self.has_counts else ""
 
     @property
     def has_counts(self) -> bool:
         return self.beam_source is not BeamSource.NOT_NEEDED
 
+    @property
+    def outliers_removed(self) -> int:
+        return self._outliers.removed if self._outliers else 0
+
     def read(self, *selections: np.ndarray) -> list[np.ndarray]:
         """Line integrals [view, row, col] for each array of view numbers, from one pass over the files."""
         stacks = [np.empty((len(views), *self._window.shape), np.float32) for views in selections]
         wanted = np.unique(np.concatenate(selections))
         for view, stored in zip(wanted, self._frames.read(wanted), strict=True):
-            image = self._window.bin(self._convert(stored, view))
+            image = self._convert(stored, view)
+            if self._outliers:
+                self._outliers.remove_evident(image)
+            image = self._window.bin(image)
             for stack, views in zip(stacks, selections, strict=True):
                 stack[views == view] = image
         return stacks

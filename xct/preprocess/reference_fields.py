@@ -16,6 +16,9 @@ _LIT = 0.5  # a dark that is brighter had the beam on
 _FAINT = 0.1  # one that is fainter may well be the offset alone
 _NEAR_ZERO = 0.02  # of the offset. A map of noise or of bad pixels reads less, and no dark does.
 
+_FEWEST_TO_TRIM = 3
+_ZINGER = 2.5  # times the gap that nine pixels in ten stay under: about six standard deviations
+
 _LEAST_PATTERN = 0.002  # between neighbouring pixels' gains. Real detectors have several times that.
 _FEWEST_PIXELS = 200  # from which a spread is known to a tenth
 _CLEARLY_ROUGHER = 1.3  # in variance
@@ -47,7 +50,24 @@ def average_field(frames: Frames, role: str, beam: float = np.nan) -> Field:
                 f"The first is frame {has_fault.argmax()}."
             )
     sound = frames[np.flatnonzero(is_sound)]
-    return Field(sound.mean(), len(sound), " ".join(notes))
+    return Field(_mean_without_zingers(sound), len(sound), " ".join(notes))
+
+
+def _mean_without_zingers(frames: Frames) -> np.ndarray:
+    """A pixel's highest value is left out if it lies much further above its others than is usual."""
+    count = len(frames)
+    if count < _FEWEST_TO_TRIM:
+        return frames.mean()
+    total = np.zeros(frames.shape[1:])
+    highest = np.full(frames.shape[1:], -np.inf, np.float32)
+    for image in frames.read_all():
+        total += image
+        np.maximum(highest, image, out=highest)
+    with np.errstate(invalid="ignore"):
+        others = (total - highest) / (count - 1)
+        gaps = np.nan_to_num(highest - others)
+    is_zinger = gaps > _ZINGER * (np.quantile(gaps[::2, ::2], 0.9) or np.inf)
+    return np.where(is_zinger, others, total / count).astype(np.float32)
 
 
 def _find_faulty_frames(frames: Frames, role: str, beam: float) -> dict[str, np.ndarray]:

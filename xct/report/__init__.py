@@ -10,7 +10,7 @@ from typing import Any
 import jinja2
 
 from xct.presentation import wording
-from xct.report import charts, pictures, privacy, sampled_views, slices, trust, views
+from xct.report import calibration, charts, pictures, privacy, sampled_views, slices, trust, views
 from xct.run import Run
 from xct.scan import Scan
 
@@ -86,6 +86,7 @@ def page(
         verdict=verdict,
         gallery=gallery,
         curves={name: charts.line_chart([values]) for name, values in curves.items() if len(values) > 1},
+        calibration=calibration.charts_of(record.get("calibration", {})),
         scores=wording.score_table(record),
         notes=privacy_filter.public_notes(record.get("notes", [])),
         facts=_facts(run, scan, privacy_filter),

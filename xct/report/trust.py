@@ -188,7 +188,7 @@ def _causes_of_poor_fit(run: Run) -> str:
     causes = (
         "Look at the residuals below. Doubled edges point to a wrong centre of rotation, distance or angle, or to "
         "movement; an error at the borders to truncation or an object larger than the grid; a smooth bowl to beam "
-        "hardening or a wrong flat field; thin outlines to voxels that are too large."
+        "hardening (try --hardening) or a wrong flat field; thin outlines to voxels that are too large."
     )
     if run.record["method"] != "fdk":
         return causes

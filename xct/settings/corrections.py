@@ -8,6 +8,7 @@ class CorrectionSettings(Settings):
 
     correct_flat_field: bool = flag(True, "Use the flat and dark fields. If not, air is taken from the edges.")
     fill_bad_pixels: bool = flag(True, "Fill dead, stuck and hot pixels from their neighbours.")
+    remove_outliers: bool = flag(True, "Remove zingers and other outliers that show in one view alone.")
     drop_repeated_view: bool = flag(True, "Drop a last view that repeats the first.")
     drop_blank_views: bool = flag(True, "Drop views that were taken with the beam off.")
     subtract_air_level: bool = flag(True, "Make air at the detector's edges read 0.")

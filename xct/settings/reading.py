@@ -12,7 +12,7 @@ class ReadSettings(Settings):
     bin: int | None = flag(None, "Bin this many pixels each way. Default: only scans beyond 512³ voxels.", ge=1)
     crop_rows: str | None = flag(None, "Keep detector rows FIRST:END, counted from 0.")
     crop_columns: str | None = flag(None, "Keep detector columns FIRST:END, counted from 0.")
-    rings: bool = flag(False, "Suppress ring artefacts.")
+    rings: bool | None = flag(None, "Suppress ring artefacts. Default: those that cannot be part of the object.")
 
     geometry: Path | None = flag(None, "A file of these settings as `key = value`, of ASTRA vectors, or RTK's XML.")
     beam: Literal["cone", "parallel"] | None = flag(None, "Shape of the beam. Distances imply a cone.")

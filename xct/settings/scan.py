@@ -3,11 +3,12 @@
 from pydantic import Field
 
 from xct.settings.alignment import AlignSettings
+from xct.settings.calibration import CalibrationSettings
 from xct.settings.corrections import CorrectionSettings
 from xct.settings.reading import ReadSettings
 
 
-class ScanSettings(ReadSettings, CorrectionSettings, AlignSettings):
+class ScanSettings(ReadSettings, CorrectionSettings, CalibrationSettings, AlignSettings):
     """How the input becomes the scan that is reconstructed."""
 
     views: int | None = Field(

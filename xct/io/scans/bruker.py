@@ -6,12 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from xct.errors import XctError
+from xct.io.listing import find_named
 from xct.io.scans import tiff_folder
 from xct.io.scans.description import Orbit, ScanDescription, geometry_error
 from xct.io.text import IniFile
 from xct.settings.reading import ReadSettings
 
 _PIXEL_AT_AXIS = "Image Pixel Size (um)"
+_SQUARE_PIXELS = 1e-3
 _PITCH_TOLERANCE = 0.01  # relative. The log's two pixel sizes are reported if they differ by more than rounding does.
 
 
@@ -50,9 +52,22 @@ def describe(path: Path, settings: ReadSettings) -> ScanDescription:
     optical_axis = log.number("Optical Axis (line)") if rows else None
     if optical_axis is not None:
         orbit.offset = (0, rows / 2 - optical_axis)  # lines count from the bottom
-    if rotation := log.number("Image Rotation"):
-        notes.append(f"Image Rotation ({rotation:g}°) was not applied.")
+    notes += _notes_on_unused(log, prefix)
     return description
+
+
+def _notes_on_unused(log: IniFile, prefix: str) -> list[str]:
+    """Bruker publishes no sign conventions for these, and calibration measures what they would correct."""
+    notes = []
+    if rotation := log.number("Image Rotation"):
+        notes.append(f"Image Rotation ({rotation:g}°) was not applied. Any roll is measured from the views.")
+    tables = [f"{stem}_ts.csv".lower() for stem in (prefix, log.path.stem)]
+    if find_named(log.path.parent, tuple(tables)):
+        notes.append("The table of thermal shifts was not applied. Any shifts are measured from the views.")
+    ratio = log.number("Camera X/Y Ratio") or log.number("CameraXYRatio") or 1
+    if abs(ratio - 1) > _SQUARE_PIXELS:
+        notes.append(f"The camera's X/Y ratio ({ratio:g}) was not applied. Pixels count as square.")
+    return notes
 
 
 def _check_trajectory(log: IniFile, prefix: str, notes: list[str]) -> None:

@@ -81,7 +81,16 @@ def describe(path: Path, settings: ReadSettings) -> ScanDescription:
     if description.frames and len(description.frames) - 1 == description.angle_count:
         description.frames = description.frames[:-1]
         notes.append("Dropped the last image, which closes the turn.")
+    if _states_corrections(keys):
+        notes.append(
+            "The file's beam-hardening and scatter settings were not applied. Both are measured from the views."
+        )
     return description
+
+
+def _states_corrections(keys: _XtekFile) -> bool:
+    """Whether its polynomial for beam hardening is more than the identity, or it subtracts scatter."""
+    return any(keys.number(key) for key in ("CoefX4", "CoefX3", "CoefX2", "CoefX0", "Scattering"))
 
 
 def _read_orbit(keys: _XtekFile, rows: int, cols: int) -> _NikonOrbit:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from xct.preprocess.calibration.estimate import can_calibrate, misfit_once_aligned
 from xct.preprocess.centre_of_rotation.opposite_rays import guess_from_opposite_rays, has_opposite_rays
 from xct.preprocess.centre_of_rotation.probe import Probe, central_band
 from xct.scan import Scan
@@ -32,6 +33,9 @@ _OTHER_SENSE = 1.2
 _STATED_SENSE = 2.0  # reversing mirrors the volume
 
 _CHANCE = 1e-4  # what the few rows of a cone's probe may add to a misfit, whatever the sense
+_UNSTEADY = 2e-4  # a misfit that jitter of a tenth of a pixel of the probe may cause
+_DESPITE_SHIFTS = 1.5  # times, that the other sense must still fit better once the views are aligned
+_BEYOND_DRIFT = 3.0  # times, that one sense must fit better for drift to be ruled out
 _POOR = 0.01  # a misfit far above that of noise
 _LEAST_SHIFT = {False: 0.2, True: 0.5}  # pixels, by whether the axis was stated
 
@@ -124,6 +128,19 @@ def _decide_sense(kept: _Fit, reversed_: _Fit, needed_ratio: float, chance: floa
     return None
 
 
+def _may_be_drift(kept: _Fit, reversed_: _Fit, reverse: bool | None) -> bool:
+    """Shifts of the views can mimic the other sense of rotation, or hide it. They then leave a misfit under both."""
+    worse, better = sorted((kept.least, reversed_.least), reverse=True)
+    return reverse is True or (better > _UNSTEADY and worse < _BEYOND_DRIFT * better)
+
+
+def _once_aligned(scan: Scan, fit: _Fit, reverse: bool) -> _Fit:
+    """The fit of a sense of rotation, if each view may be shifted."""
+    geometry = scan.geometry if fit.column is None else scan.geometry.with_axis_column(fit.column)
+    misfit = misfit_once_aligned(scan.views_alone(geometry=geometry.reversed() if reverse else geometry))
+    return _Fit(misfit, misfit, fit.column)
+
+
 def _decide_column(search: _Search, fit: _Fit, reverse: bool, is_stated: bool) -> float | None:
     """The best column if it is clearly better than the scan's own, that one if it is confirmed, and else None."""
     if fit.column is None:
@@ -165,6 +182,9 @@ def search_geometry(
         needed_ratio = _STATED_SENSE if sense_stated else max(search.needed_ratio(False), _OTHER_SENSE)
         chance = _CHANCE if scan.geometry.rows > 1 else 0
         reverse = _decide_sense(fit, reversed_fit, needed_ratio, chance)
+        if _may_be_drift(fit, reversed_fit, reverse) and can_calibrate(scan.geometry):
+            kept, other = (_once_aligned(scan, *each) for each in ((fit, False), (reversed_fit, True)))
+            reverse = _decide_sense(kept, other, _DESPITE_SHIFTS if reverse else _STATED_SENSE, chance=0)
         if reverse:
             fit = reversed_fit
     return Finding(_decide_column(search, fit, bool(reverse), axis_stated), reverse, fits=fit.least < _POOR)

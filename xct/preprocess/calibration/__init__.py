@@ -1,0 +1,1 @@
+"""Self-calibration: measures a scanner's misalignment, beam hardening and scatter from the scan itself."""
