@@ -7,6 +7,7 @@ from scipy.ndimage import gaussian_filter
 
 import xct
 from xct import Geometry, Scan, XctError, preprocess
+from xct.simulation.flaws import NAMES
 
 STATED = flawed.cone()
 
@@ -158,3 +159,22 @@ def test_a_flawed_scan_needs_no_flags_and_is_prepared_once(tmp_path):
     xct.prep(folder, output=tmp_path / "prepared.npz", **flawed.FLAGS)
     again = xct.recon("tv", tmp_path / "prepared.npz", quality="draft")
     np.testing.assert_allclose(again.volume.values, run.volume.values, atol=1e-3)
+
+
+def test_simulated_flaws_are_found_when_asked(cli, tmp_path):
+    cli("simulate", "phantom:part", "--size", 32, "--views", 30, "--flaws", "all", "-o", "scan")
+    as_stored = xct.prep(tmp_path / "scan")
+    corrected = xct.prep(tmp_path / "scan", calibrate=True)
+    assert not as_stored.calibration
+    assert corrected.calibration["roll_degrees"] == pytest.approx(1, abs=0.2)
+    assert corrected.calibration["arc_error_per_cent"] == pytest.approx(-2, abs=0.3)
+    assert {"shifts", "curve"} < set(corrected.calibration)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_each_simulated_flaw_changes_the_views_and_not_the_stated_geometry(name):
+    clean, scan = (xct.simulate("phantom:part", size=24, views=12, photons=0, flaws=names) for names in ((), [name]))
+    assert np.abs(scan.projections - clean.projections).max() > 1e-3
+    np.testing.assert_array_equal(scan.geometry.projection_matrices(), clean.geometry.projection_matrices())
+    with pytest.raises(XctError, match="Choose from jitter"):
+        xct.simulate(flaws=f"{name},wobble")

@@ -1,5 +1,6 @@
 """Make a scan of a volume."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import get_args
 
@@ -13,6 +14,7 @@ from xct.recipe import validate
 from xct.scan import Scan
 from xct.settings.scan import ScanSettings
 from xct.simulation import Beam, scan_volume
+from xct.simulation.flaws import ScannerFlaws
 
 
 def simulate(
@@ -22,6 +24,7 @@ def simulate(
     overwrite: bool = False,
     beam: Beam = "cone",
     arc: float = 360.0,
+    flaws: str | Iterable[str] = (),
     **settings: float | None,
 ) -> Scan:
     """Project a volume, or the built-in phantom, and add noise.
@@ -29,18 +32,20 @@ def simulate(
     Args:
         output: A folder for the scan, in the R²-Gaussian layout. None writes nothing.
         arc: Degrees over which the views are spread.
+        flaws: Those of a scanner to add, as in "jitter,hardening", or "all".
         settings: `views`, `size`, `photons` and `noise_seed`.
     """
     chosen = validate(ScanSettings, settings)
     if beam not in get_args(Beam):
         raise XctError(f"Cannot simulate a {beam} beam. Choose cone or parallel.")
+    scanner_flaws = ScannerFlaws(flaws, chosen.noise_seed)
     claim = None if output is None else Claim(output, r2.SIMULATED, overwrite, [source])
     if claim and not claim.replaced and detect.holds_images(claim.path):
         raise XctError(f"{claim.path} holds a scanner's images, which a simulated scan would hide. Choose another -o.")
     volume = load_as_stored(source, chosen.size)
     if isinstance(volume, Scan):
         raise XctError(f"{name_of(source)} is already a scan. Give a volume, or reconstruct it with `xct recon`.")
-    scan = scan_volume(volume, chosen, beam, arc)
+    scan = scan_volume(volume, chosen, beam, arc, scanner_flaws)
     if claim:
         with claim.writing() as stage:
             r2.write(stage, scan)

@@ -16,6 +16,9 @@ def command(
     photons: options.Photons = None,
     beam: Annotated[Literal["cone", "parallel"], Option(help="Shape of the beam.")] = "cone",
     arc: Annotated[float, Option(help="Degrees over which the views are spread.")] = 360.0,
+    flaws: Annotated[
+        str, Option(help="Flaws to add: all, or some of jitter,drift,roll,arc,hardening,scatter,rings,zingers.")
+    ] = "",
     noise_seed: Annotated[int, Option(help="Seed of the noise.")] = 0,
     overwrite: options.Overwrite = False,
 ) -> None:
@@ -23,5 +26,5 @@ def command(
     from xct.api.simulate import simulate
 
     settings = {"views": views, "size": size, "photons": photons, "noise_seed": noise_seed}
-    scan = simulate(volume, output=output, overwrite=overwrite, beam=beam, arc=arc, **settings)
+    scan = simulate(volume, output=output, overwrite=overwrite, beam=beam, arc=arc, flaws=flaws, **settings)
     print(*scan.notes, f"Wrote {scan.geometry} to {output}", sep="\n")

@@ -61,7 +61,8 @@ def preprocess(found: ScanDescription | Scan, settings: ScanSettings, name: str)
 def _simulate(volume: Volume, settings: ScanSettings, name: str) -> Scan:
     _allow_only(_SIMULATION_SETTINGS, settings, f"{name} is a volume")
     degrees = 360 if settings.arc is None else settings.arc
-    return chain.apply_given_axis(scan_volume(volume, settings, settings.beam or "cone", degrees), settings)
+    scan = chain.apply_given_axis(scan_volume(volume, settings, settings.beam or "cone", degrees), settings)
+    return chain.calibrate_if_asked(scan, settings)
 
 
 def _allow_only(allowed: Collection[str], settings: ScanSettings, reason: str) -> None:

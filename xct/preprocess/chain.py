@@ -60,7 +60,7 @@ def preprocess_files(description: ScanDescription, settings: ScanSettings) -> Sc
         binning=binning,
         guesses=[column for column in guesses if 0 < column < scan.geometry.cols - 1],
     )
-    if settings.calibrate and settings.find_axis:
+    if settings.calibrate is not False and settings.find_axis:
         scan = straighten_detector(scan)
         calibration = calibration and straighten_detector(calibration)
     scan = _correct_geometry(scan, settings, window, hints, calibration)
@@ -81,7 +81,16 @@ def preprocess_scan(scan: Scan, settings: ScanSettings, name: str) -> Scan:
         scan = window.apply(scan)
     _require_matter(scan, name)
     scan = _correct_geometry(scan, settings, window)
-    return calibrate_with(scan, settings.model_copy(update={"calibrate": False}), binning=window.binning)
+    return calibrate_if_asked(scan, settings, window.binning)
+
+
+def calibrate_if_asked(scan: Scan, settings: ScanSettings, binning: tuple[int, int] = (1, 1)) -> Scan:
+    """A finished scan loses the flaws that the user states, and with `calibrate` those that a scanner's files would."""
+    if not settings.calibrate:
+        return calibrate_with(scan, settings.model_copy(update={"calibrate": False}), binning=binning)
+    if settings.remove_outliers:
+        scan = outliers.remove_outliers(scan)
+    return calibrate_with(suppress_evident_rings(scan), settings, settings.find_axis, settings.seeks_axis, binning)
 
 
 def apply_given_axis(scan: Scan, settings: ScanSettings, first_column: int = 0, binning: int = 1) -> Scan:

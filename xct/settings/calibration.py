@@ -4,7 +4,9 @@ from xct.settings.base import Settings, flag
 
 
 class CalibrationSettings(Settings):
-    calibrate: bool = flag(True, "Measure the flaws below from the scan, unless they are given.")
+    calibrate: bool | None = flag(
+        None, "Measure the flaws below, unless they are given. Default: in a scanner's files."
+    )
     align_views: bool = flag(True, "Measure and undo each view's shift: jitter, drift and slips.")
     roll: float | None = flag(None, "Detector roll, in degrees.", ge=-45, le=45)
     tilt: float | None = flag(None, "Tilt of the axis of rotation along the beam, in degrees.", ge=-20, le=20)

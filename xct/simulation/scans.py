@@ -14,6 +14,7 @@ from xct.ops.projector import Projector
 from xct.ops.resize import resize_to_longest_axis
 from xct.scan import Scan
 from xct.settings.scan import ScanSettings
+from xct.simulation.flaws import ScannerFlaws
 from xct.units.angles import refuse_radians
 from xct.units.hounsfield import to_attenuation, unit_note
 from xct.volume import Grid, Volume
@@ -49,18 +50,28 @@ def geometry_for(grid: Grid, views: int, beam: Beam = "cone", degrees: float = 3
     )
 
 
-def simulate(volume: Volume, geometry: Geometry, photons: float = 1e5, seed: int = 0) -> Scan:
+def simulate(
+    volume: Volume, geometry: Geometry, photons: float = 1e5, seed: int = 0, flaws: ScannerFlaws | None = None
+) -> Scan:
     """Project a volume in 1/mm, and add the noise of that many photons a pixel. 0 photons adds none."""
     memory.require(10 * np.prod(geometry.shape, dtype=float), f"Simulating {geometry}", "Lower --views or --size.")
-    projections = Projector(volume.grid, geometry).forward(torch.from_numpy(volume.values)).contiguous().numpy()
+    flaws = flaws or ScannerFlaws()
+    projector = Projector(volume.grid, flaws.misalign(geometry))
+    projections = projector.forward(torch.from_numpy(volume.values)).contiguous().numpy()
     if not projections.max() > 0:
         raise XctError("The volume holds nothing that attenuates. Give positive values or Hounsfield units.")
 
+    flaws.distort_beam(projections)
     noise = "no noise"
     if photons:
         _add_noise(projections, photons, np.random.default_rng(seed))
         noise = f"{photons:g} photons a pixel"
-    return Scan(projections, geometry, reference=volume, notes=(f"Simulated the scan, with {noise}.",))
+    flaws.distort_detector(projections)
+
+    notes = [f"Simulated the scan, with {noise}."]
+    if flaws.names:
+        notes.append(f"Added these flaws, which --calibrate seeks: {', '.join(flaws.names)}.")
+    return Scan(projections, geometry, reference=volume, notes=tuple(notes))
 
 
 def _add_noise(projections: np.ndarray, photons: float, rng: np.random.Generator) -> None:
@@ -72,7 +83,9 @@ def _add_noise(projections: np.ndarray, photons: float, rng: np.random.Generator
         image[:] = np.maximum(line_integrals, 0)
 
 
-def scan_volume(volume: Volume, settings: ScanSettings, beam: Beam = "cone", degrees: float = 360) -> Scan:
+def scan_volume(
+    volume: Volume, settings: ScanSettings, beam: Beam = "cone", degrees: float = 360, flaws: ScannerFlaws | None = None
+) -> Scan:
     """Simulate a scan of a volume as it was read: in any unit, orientation and size."""
     if not 0 < degrees <= 360:
         raise XctError(f"Cannot simulate a scan over {degrees:g}°. Choose an --arc of up to 360°.")
@@ -84,7 +97,7 @@ def scan_volume(volume: Volume, settings: ScanSettings, beam: Beam = "cone", deg
     reference = _move_to_origin(resize_to_longest_axis(reference, settings.size))
 
     geometry = geometry_for(reference.grid, settings.views or DEFAULT_VIEWS, beam, degrees)
-    scan = simulate(reference, geometry, settings.photons, settings.noise_seed)
+    scan = simulate(reference, geometry, settings.photons, settings.noise_seed, flaws)
     notes = [*reference.notes, unit_note(volume), *scan.notes]
     return scan.replace(notes=tuple(dict.fromkeys(notes)))
 

@@ -105,7 +105,7 @@ def estimate_flaws(scan: Scan, settings: CalibrationSettings, moves_views: bool 
     """The flaws that the user states, and those others that the views support. Some may be of the geometry."""
     given = given_flaws(scan, settings)
     geometry = scan.geometry
-    if not (settings.calibrate and can_calibrate(geometry)):
+    if settings.calibrate is False or not can_calibrate(geometry):
         return given
     groups = _choose_groups(scan, settings, given.turned, moves_views)
     seeks_shifts = moves_views and settings.align_views
