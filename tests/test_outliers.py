@@ -6,6 +6,8 @@ import pytest
 
 import xct
 from xct import Scan, preprocess
+from xct.io.frames import Frames
+from xct.preprocess.reference_fields import average_field
 from xct.preprocess.rings import suppress_evident_rings
 from xct.solvers.noise import estimate_reliability
 
@@ -73,3 +75,16 @@ def test_weights_spare_a_dense_part_its_noise(monkeypatch):
     monkeypatch.setattr("xct.solvers.tv.estimate_reliability", lambda *_: None)
     unweighted = xct.recon("tv", starved, quality="draft").volume.values
     assert np.linalg.norm(weighted - best) < 0.9 * np.linalg.norm(unweighted - best)
+
+
+def test_a_zinger_is_no_hot_pixel():
+    scan = flawed.measure(BODY, GEOMETRY)
+    scan.projections[0, 3, 3] = -1.5
+    np.testing.assert_array_equal(preprocess.fill_bad_pixels(scan).projections, scan.projections)
+
+
+def test_a_zinger_in_a_flat_is_left_out_of_the_mean():
+    flats = np.random.default_rng(0).poisson(flawed.PHOTONS, (10, 56, 64)).astype(np.float32)
+    flats[4, 20, 20] *= 2
+    field = average_field(Frames.of(flats), "flats")
+    assert field.image[20, 20] == pytest.approx(flawed.PHOTONS, rel=0.01)

@@ -43,7 +43,8 @@ def find_defects(sample: np.ndarray, are_line_integrals: bool) -> np.ndarray:
     if are_line_integrals:
         return stuck
     dead = mean < _DEAD * neighbours
-    hot = mean > _HOT * np.maximum(neighbours, highest)
+    without_highest = (sample.sum(0) - sample.max(0)) / (len(sample) - 1)  # which may be a zinger
+    hot = without_highest > _HOT * np.maximum(neighbours, highest)
     return stuck | dead | hot
 
 

@@ -12,7 +12,7 @@ from xct.geometry.algebra import normalise
 from xct.preprocess.air_level import measure_air_level
 from xct.preprocess.base import IS_UNUSED, with_unused_views
 from xct.preprocess.calibration.estimate import estimate_flaws
-from xct.preprocess.calibration.flaws import Flaws
+from xct.preprocess.calibration.flaws import SPECTRAL, Flaws
 from xct.preprocess.calibration.misalignment import make_upright, resample
 from xct.scan import Scan
 from xct.settings.calibration import CalibrationSettings
@@ -21,6 +21,7 @@ _BATCH_PIXELS = 2**22
 _SLIGHT_LEAN = np.radians(6)  # beyond it, resampling would lose too much of the views' corners
 _CURVE_POINTS = 33
 _CURVE_VIEWS = 8
+_CAUSES = {"beam hardening": ("quadratic", *SPECTRAL), "scatter": ("scatter",), "a dark level": ("dark_level",)}
 
 
 def calibrate(scan: Scan, **settings: Any) -> Scan:
@@ -154,10 +155,10 @@ def _note_on_linearisation(record: dict[str, Any]) -> str:
         return ""
     measured = record["curve"]["measured"][-1]
     corrected = record["curve"]["corrected"][-1]
-    return (
-        f"Corrected beam hardening and scatter: the thickest rays read {1 - measured * record['gain'] / corrected:.0%} "
-        "too low beside the thinnest. Values are attenuation at the beam's effective energy."
-    )
+    deficit = 1 - measured * record["gain"] / corrected
+    causes = [cause for cause, names in _CAUSES.items() if any(name in record for name in names)]
+    scale = " Values are attenuation at the beam's effective energy." if record["gain"] != 1 else ""
+    return f"Corrected {' and '.join(causes)}: the thickest rays read {deficit:.0%} too low beside the thinnest.{scale}"
 
 
 @with_unused_views
