@@ -9,12 +9,13 @@ from scipy.ndimage import gaussian_filter
 from xct import Geometry, Scan
 
 PHOTONS = 30_000
+SCANNER = {"source_to_axis": 200, "source_to_detector": 300, "shape": (56, 64), "pixel": 1.2}
 FLAGS = {"source_to_axis": 200, "source_to_detector": 300, "pixel_size": 1.2, "arc": 360}
 
 
 def cone(views=30):
     angles = 2 * np.pi * np.arange(views) / views
-    return Geometry.cone(angles, source_to_axis=200, source_to_detector=300, shape=(56, 64), pixel=1.2)
+    return Geometry.cone(angles, **SCANNER)
 
 
 def specimen(seed=0):

@@ -54,17 +54,14 @@ def test_a_detector_roll_is_found(degrees):
 
 
 def test_an_error_in_the_arc_is_found():
-    actual = Geometry.cone(
-        0.97 * np.unwrap(STATED.angles), source_to_axis=200, source_to_detector=300, shape=(56, 64), pixel=1.2
-    )
+    actual = Geometry.cone(0.97 * np.unwrap(STATED.angles), **flawed.SCANNER)
     corrected = preprocess.calibrate(flawed.measure(flawed.specimen(2), STATED, actual))
     assert corrected.calibration["arc_error_per_cent"] == pytest.approx(-3, abs=0.3)
     np.testing.assert_allclose(np.unwrap(corrected.geometry.angles), np.unwrap(actual.angles), atol=0.02)
 
 
 def test_a_tilted_axis_is_found_and_stays_on_the_fast_kernels():
-    scanner = {"source_to_axis": 200, "source_to_detector": 300, "shape": (56, 64), "pixel": 1.2}
-    actual = Geometry.laminography(STATED.angles, tilt=np.radians(3), **scanner)
+    actual = Geometry.laminography(STATED.angles, tilt=np.radians(3), **flawed.SCANNER)
     corrected = preprocess.calibrate(flawed.measure(flawed.specimen(), STATED, actual))
     assert corrected.calibration["tilt_degrees"] == pytest.approx(3, abs=0.3)
     assert corrected.geometry.is_upright
@@ -118,6 +115,26 @@ def test_a_true_gradient_of_density_is_not_taken_for_cupping(centre):
     denser_outwards = [(centre, 16, 0.05), *((centre, radius, -0.001) for radius in range(4, 16))]
     scan = flawed.measure(denser_outwards, STATED)
     assert "curve" not in preprocess.calibrate(scan).calibration
+
+
+def test_a_steady_scan_of_small_beads_is_not_aligned():
+    beads = [((x, y, z), 0.9, 0.5) for x in (-13, 0, 13) for y in (-13, 0, 13) for z in (-6, 0, 6)]
+    assert not preprocess.calibrate(flawed.measure(beads, STATED)).calibration
+
+
+def test_a_plate_over_a_limited_angle_is_left_as_it_is():
+    plate = [((0, y, z), 2, 0.03) for y in range(-18, 19, 2) for z in range(-8, 9, 2)]
+    limited = Geometry.cone(np.radians(np.linspace(-45, 45, 30)), **flawed.SCANNER)
+    scan = flawed.measure(plate, limited)
+    assert xct.prep(scan, calibrate=True).notes == ()
+
+
+def test_views_in_other_units_are_only_aligned():
+    scan = flawed.measure(flawed.specimen(), STATED, flawed.shifted(STATED, flawed.jitter(STATED)))
+    scan = scan.replace(projections=100 * scan.projections)
+    assert set(preprocess.calibrate(scan).calibration) == {"shifts"}
+    with pytest.raises(XctError, match="Rescale"):
+        preprocess.calibrate(scan, scatter=0.1)
 
 
 def test_given_values_replace_the_measured_ones():

@@ -24,6 +24,7 @@ DETAIL = {
     "wire on the axis": wire((0, 0, -20), (0, 0, 20)),
     "pore": [((6, 2, 3), 1.2, -0.04)],
     "dense particle": [((-8, 5, -4), 0.9, 0.8)],
+    "beads": [((x, y, 15), 1.6, 0.5) for x in (-13, 0, 13) for y in (-13, 0, 13)],
     "shell about the axis": [((0, 0, 0), 12, 0.3), ((0, 0, 0), 11.3, -0.3)],
 }
 
@@ -44,7 +45,7 @@ def test_bright_and_dark_spots_are_removed_wherever_they_fall(seed, change):
 def test_fine_detail_stays(name, step):
     scan = flawed.measure(BODY + DETAIL[name], GEOMETRY)
     detail = np.linalg.norm(flawed.blurred(flawed.project(DETAIL[name], GEOMETRY)))
-    assert np.linalg.norm(step(scan).projections - scan.projections) < 0.05 * detail
+    assert np.linalg.norm(step(scan).projections - scan.projections) < 0.01 * detail
 
 
 def test_stripes_are_removed_with_no_flag(tmp_path):

@@ -10,6 +10,8 @@ from xct.errors import XctError
 from xct.scan import Scan
 
 P = ParamSpec("P")
+
+HIGHEST_LINE_INTEGRAL = 16.0  # -ln(I / I0) that a detector can measure. Views with more are in other units.
 IS_UNUSED = "is_unused"  # in `Scan.per_view`, while the unused views are corrected together with the others
 
 

@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 from xct.geometry import Geometry
 from xct.io.frames import Frames
 from xct.preprocess.bad_pixels import SAMPLE_VIEWS
-from xct.preprocess.base import with_unused_views
+from xct.preprocess.base import HIGHEST_LINE_INTEGRAL, with_unused_views
 from xct.scan import Scan
 from xct.solvers.noise import NoiseCurve
 
@@ -39,7 +39,12 @@ _SAME_PARTICLE = 0.3  # of its contrast, which it keeps wherever it falls betwee
 
 
 class _Spots(NamedTuple):
-    """Pixels that stand out from a `background`. `excess` is by how much, and `limit` the most that is natural."""
+    """Pixels that stand out from a `background`.
+
+    Attributes:
+        excess: Over all but a few of the neighbours. `limit` is the most that is natural.
+        prominence: By which a spot is known again in another view.
+    """
 
     rows: np.ndarray
     cols: np.ndarray
@@ -47,6 +52,7 @@ class _Spots(NamedTuple):
     noise: np.ndarray
     excess: np.ndarray
     limit: np.ndarray
+    prominence: np.ndarray
 
 
 class OutlierFilter:
@@ -77,7 +83,7 @@ class OutlierFilter:
         if self._has_rows:  # in one row, a crack that lies along the rays looks the same
             is_evident |= bright.excess > bright.limit + _EVIDENT * self._one_pixel
         self._replace(image, bright, is_evident & (bright.excess > bright.limit))
-        if image.max() > _DEAD:
+        if _DEAD < image.max() < HIGHEST_LINE_INTEGRAL:
             dark = self._find_spots(image, DARK)
             self._replace(image, dark, dark.excess > dark.limit + _DEAD)
 
@@ -119,7 +125,10 @@ class OutlierFilter:
         noise = self._noise(sign * median)
         limit = one_pixel + _SIGMAS * noise + _TEXTURE * (rival - median)
         background = np.median(around[:, self._is_adjacent], 1)
-        return _Spots(rows, cols, background, noise, sign * image[rows, cols] - rival, limit)
+        values = sign * image[rows, cols]
+        # A bead's excess depends on where it falls between pixels. Any gap between two parts would pass for a pore.
+        prominence = values - (median if sign == DARK else rival)
+        return _Spots(rows, cols, background, noise, values - rival, limit, prominence)
 
     def _is_brighter_than_air(self, image: np.ndarray, spots: _Spots) -> np.ndarray:
         return image[spots.rows, spots.cols] < np.minimum(spots.background, 0) - spots.limit
@@ -156,7 +165,7 @@ def _comes_back(spots: _Spots, later: _Spots, reach: np.ndarray) -> np.ndarray:
     """Whether each spot has one like it in another view, within so many rows and columns."""
     tree = KDTree(np.stack([later.rows, later.cols], 1) / reach)
     nearby = tree.query_ball_point(np.stack([spots.rows, spots.cols], 1) / reach, 1, p=np.inf)
-    return np.array([later.excess[near].max(initial=0) for near in nearby]) > _SAME_PARTICLE * spots.excess
+    return np.array([later.prominence[near].max(initial=0) for near in nearby]) > _SAME_PARTICLE * spots.prominence
 
 
 def remove_transient_spots(scan: Scan, found_before: int = 0) -> Scan:

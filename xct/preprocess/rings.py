@@ -12,6 +12,7 @@ _SPAN = 7  # columns. Stripes under half as wide are found; a longer span takes 
 _SAMPLE_VIEWS = 128
 # Judgements, checked on simulated stripes, wires and tubes
 _FEWEST_VIEWS = 20
+_LEAST_ARC = np.radians(165)  # Over less, an edge of the object can stand still in the views.
 _HALF_VIEWS = 32
 _JUDGED_ROWS = 48
 _LEAST_CORRELATION = 0.5  # between the stripes of the scan's two halves
@@ -54,7 +55,10 @@ def suppress_evident_rings(scan: Scan, in_place: bool = False) -> Scan:
     geometry = scan.geometry
     if not geometry.is_circular or len(geometry) < _FEWEST_VIEWS:
         return scan
-    halves = np.array_split(np.argsort(measure_arc(geometry.angles)[0]), 2)
+    along_arc, _ = measure_arc(geometry.angles)
+    if np.ptp(along_arc) < _LEAST_ARC:
+        return scan
+    halves = np.array_split(np.argsort(along_arc), 2)
     halves = [half[:: max(len(half) // _HALF_VIEWS, 1)] for half in halves]
     middle = slice(max(geometry.rows - _JUDGED_ROWS, 0) // 2, (geometry.rows + _JUDGED_ROWS) // 2)
     first, second = (measure_stripes(scan.projections[half, middle]) for half in halves)

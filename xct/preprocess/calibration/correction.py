@@ -21,6 +21,7 @@ _BATCH_PIXELS = 2**22
 _SLIGHT_LEAN = np.radians(6)  # beyond it, resampling would lose too much of the views' corners
 _CURVE_POINTS = 33
 _CURVE_VIEWS = 8
+_WORTH_NAMING = 0.005  # of a term's weight
 _CAUSES = {"beam hardening": ("quadratic", *SPECTRAL), "scatter": ("scatter",), "a dark level": ("dark_level",)}
 
 
@@ -156,9 +157,10 @@ def _note_on_linearisation(record: dict[str, Any]) -> str:
     measured = record["curve"]["measured"][-1]
     corrected = record["curve"]["corrected"][-1]
     deficit = 1 - measured * record["gain"] / corrected
-    causes = [cause for cause, names in _CAUSES.items() if any(name in record for name in names)]
+    causes = [cause for cause, names in _CAUSES.items() if any(record.get(name, 0) > _WORTH_NAMING for name in names)]
+    named = " and ".join(causes) or "a slight curve"
     scale = " Values are attenuation at the beam's effective energy." if record["gain"] != 1 else ""
-    return f"Corrected {' and '.join(causes)}: the thickest rays read {deficit:.0%} too low beside the thinnest.{scale}"
+    return f"Corrected {named}: the thickest rays read {deficit:.0%} too low beside the thinnest.{scale}"
 
 
 @with_unused_views

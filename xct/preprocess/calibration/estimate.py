@@ -5,8 +5,10 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from xct.errors import XctError
 from xct.geometry import Geometry
 from xct.geometry.view_selection import select_even_views
+from xct.preprocess.base import HIGHEST_LINE_INTEGRAL
 from xct.preprocess.calibration.fit import Fit
 from xct.preprocess.calibration.flaws import Flaws
 from xct.preprocess.calibration.linearisation import Linearisation
@@ -42,6 +44,8 @@ def can_calibrate(geometry: Geometry) -> bool:
 
 def given_flaws(scan: Scan, settings: CalibrationSettings) -> Flaws:
     """Those that the user states."""
+    if (settings.scatter or settings.dark_level) and scan.projections.max() > HIGHEST_LINE_INTEGRAL:
+        raise XctError("--scatter and --dark-level need -ln(I / I0), and these views are far higher. Rescale them.")
     values = {
         "roll": np.radians(settings.roll or 0),
         "tilt": np.radians(settings.tilt or 0),
@@ -69,7 +73,8 @@ def _choose_groups(scan: Scan, settings: CalibrationSettings, turned: np.ndarray
         "dark_level": settings.dark_level is None,
     }
     groups: list[Group] = [(name,) for name, is_open in misalignments.items() if is_open and moves_views]
-    groups.append(tuple(name for name, is_open in linearisation.items() if is_open))
+    if scan.projections.max() < HIGHEST_LINE_INTEGRAL:
+        groups.append(tuple(name for name, is_open in linearisation.items() if is_open))
     return list(filter(None, groups))
 
 

@@ -36,7 +36,9 @@ _LARGEST_PARALLEL_TILT = 0.034  # radians. Beyond 2° the scan is laminography, 
 _LARGEST_CORRECTION = 1.5  # that stray light adds to a line integral: 78 % of what was measured
 _LARGEST_HARDENING = 1.0  # of p²: half the variance of attenuation over the spectrum, relative to its squared mean
 _LARGEST_DARK_LEVEL = 0.15  # of the open beam
-_SHIFTS_SUPPORTED = 0.7  # times the squared residual, that the shifts must explain
+# Times the squared residual, that the shifts must explain. Half a pixel of jitter gives over 100. Steady scans of a
+# plate over 90°, of a wide box and of beads smaller than a coarse pixel reached 2.4.
+_SHIFTS_SUPPORTED = 4.0
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from scipy.optimize import lsq_linear
 from xct.preprocess.calibration.flaws import GEOMETRIC
 
 # How many times larger the squared residual must be without a flaw. On simulated scans of five volumes and a dozen sets
-# of balls, flaws that matter gave over 2. Absent misalignments reached 1.01, and absent hardening 1.4 in thin shells.
-_MISALIGNMENT_SUPPORTED = 1.3
+# of balls, flaws that matter gave over 2. Absent ones reached 1.4, in thin plates and shells.
+_MISALIGNMENT_SUPPORTED = 1.8
 _LINEARISATION_SUPPORTED = 1.5
 _NARROWEST_OBJECT = 6  # voxels. Any smoothing of a narrower one seems to help, as the voxels cannot represent it.
 
