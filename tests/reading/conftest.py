@@ -36,8 +36,8 @@ class Bench:
             tifffile.imwrite(self.folder / name.format(number), image)
 
     def read(self, path="", **settings):
-        """Read a scan with its geometry as stated, so that no search hides a fault of the reader."""
-        return load_scan(self.folder / path, ScanSettings(find_axis=False, sense="keep", **settings))
+        """Read a scan with its geometry and values as stated, so that no search hides a fault of the reader."""
+        return load_scan(self.folder / path, ScanSettings(find_axis=False, sense="keep", calibrate=False, **settings))
 
     def check(self, scan, geometry=None, atol=1e-4):
         """Assert that the scan has these rays, and the balls' line integrals along them."""
