@@ -89,3 +89,12 @@ def test_a_zinger_in_a_flat_is_left_out_of_the_mean():
     flats[4, 20, 20] *= 2
     field = average_field(Frames.of(flats), "flats")
     assert field.image[20, 20] == pytest.approx(flawed.PHOTONS, rel=0.01)
+
+
+def test_no_rings_applies_to_finished_scans_and_volumes():
+    clean = flawed.measure(flawed.specimen(), GEOMETRY)
+    striped = clean.replace(projections=clean.projections + 0.1 * (np.arange(64) == 9))
+    for rings in (None, False):
+        notes = xct.prep(striped, calibrate=True, rings=rings).notes
+        assert any("rings" in note for note in notes) == (rings is None)
+    assert xct.recon("fdk", "phantom:part", size=16, views=12, rings=False).volume.values.max() > 0

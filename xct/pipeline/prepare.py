@@ -66,6 +66,8 @@ def _simulate(volume: Volume, settings: ScanSettings, name: str) -> Scan:
 
 
 def _allow_only(allowed: Collection[str], settings: ScanSettings, reason: str) -> None:
+    if settings.rings is False:  # it asks for nothing
+        allowed = (*allowed, "rings")
     if stray := [name for name in settings.given() if name not in allowed]:
         raise XctError(f"{reason}, so {option(stray[0])} does not apply. Leave it out.")
 

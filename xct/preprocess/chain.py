@@ -90,7 +90,9 @@ def calibrate_if_asked(scan: Scan, settings: ScanSettings, binning: tuple[int, i
         return calibrate_with(scan, settings.model_copy(update={"calibrate": False}), binning=binning)
     if settings.remove_outliers:
         scan = outliers.remove_outliers(scan)
-    return calibrate_with(suppress_evident_rings(scan), settings, settings.find_axis, settings.seeks_axis, binning)
+    if settings.rings is None:
+        scan = suppress_evident_rings(scan)
+    return calibrate_with(scan, settings, settings.find_axis, settings.seeks_axis, binning)
 
 
 def apply_given_axis(scan: Scan, settings: ScanSettings, first_column: int = 0, binning: int = 1) -> Scan:
