@@ -86,6 +86,8 @@ def preprocess_scan(scan: Scan, settings: ScanSettings, name: str) -> Scan:
 
 def calibrate_if_asked(scan: Scan, settings: ScanSettings, binning: tuple[int, int] = (1, 1)) -> Scan:
     """A finished scan loses the flaws that the user states, and with `calibrate` those that a scanner's files would."""
+    if not (settings.calibrate or settings.states_a_flaw):
+        return scan
     if not settings.calibrate:
         return calibrate_with(scan, settings.model_copy(update={"calibrate": False}), binning=binning)
     if settings.remove_outliers:

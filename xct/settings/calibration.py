@@ -14,3 +14,7 @@ class CalibrationSettings(Settings):
     hardening: float | None = flag(None, "Beam hardening: this times p² is added to a line integral p.", ge=0, le=100)
     scatter: float | None = flag(None, "Share of the attenuated photons that reach the detector.", ge=0, le=10)
     dark_level: float | None = flag(None, "What remains of the dark field, as a share of the open beam.", ge=0, lt=1)
+
+    @property
+    def states_a_flaw(self) -> bool:
+        return any((self.roll, self.tilt, self.arc_error, self.hardening, self.scatter, self.dark_level))
